@@ -1,0 +1,25 @@
+"""Set-up shared by tests, doctests and benchmarks."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+# Triton decides once, at import, whether to interpret; so a process has a GPU or the interpreter.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def _seeded(doctest_namespace):
+    doctest_namespace["torch"] = torch
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("FASTREC_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("FASTREC_DATA does not name the folder of real data")
+    return Path(folder)

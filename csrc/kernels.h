@@ -1,0 +1,29 @@
+// Every kernel's signature. Each file under kernels/ defines its own, once per instruction set.
+// Inputs come first and results last; a gradient that is not wanted is passed as None.
+#pragma once
+
+#include "view.h"
+
+namespace fastrec {
+
+enum class Isa { baseline, avx2, avx512 };
+
+template <Isa>
+struct Kernels {
+  static void fm_forward(View f, bool reduce, View out);
+  static void fm_backward(View grad, View f, bool reduce, View df);
+
+  static void fm_dense_forward(View z, View v, View out, View rest, View largest);
+  static void fm_dense_backward(View grad, View z, View v, View rest, View largest, View dz,
+                                View dv);
+
+  // `packed` chooses the route through packed pairs (pairs.h) over the direct one.
+  static void ipnn_forward(bool packed, View f, View theta, bool squared, View out);
+  static void ipnn_backward(bool packed, View grad, View f, View theta, View norm, View df,
+                            View dtheta);
+
+  static void opnn_forward(bool packed, View f, View weight, View out, View sum);
+  static void opnn_backward(bool packed, View grad, View weight, View sum, View dsum, View dweight);
+};
+
+}  // namespace fastrec

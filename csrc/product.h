@@ -1,0 +1,115 @@
+// Small matrix products in register tiles, for operands that are in cache.
+#pragma once
+
+#include "block.h"
+
+namespace fastrec {
+namespace {
+
+// 6 x 2 sums, 2 loaded vectors and a broadcast fill 16 registers; 6 x 4 does the same for 32.
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kIsa == Isa::avx512 ? 4 : 2;
+
+// The left operand, whose values are read one at a time and so may lie in any order.
+template <class T>
+struct Left {
+  const T* data;
+  Index row_step, depth_step;
+};
+
+template <class T>
+Left<std::remove_const_t<T>> as_is(Block<T> block) {
+  return {block.data, block.pitch, 1};
+}
+
+template <class T>
+Left<std::remove_const_t<T>> transposed(Block<T> block) {
+  return {block.data, 1, block.pitch};
+}
+
+template <int R, int V, class T, class Emit>
+FASTREC_INLINE inline void product_tile(Left<T> a, Block<const T> b, Index depth, Emit emit) {
+  Vec<T> sums[R][V] = {};
+  const auto step = [&]() FASTREC_INLINE {
+    Vec<T> right[V];
+    unroll<V>([&](auto v) FASTREC_INLINE { right[v] = load(b.data + v * kLanes<T>); });
+    unroll<R>([&](auto r) FASTREC_INLINE {
+      const T left = a.data[r * a.row_step];
+      unroll<V>([&](auto v) FASTREC_INLINE { sums[r][v] += left * right[v]; });
+    });
+    a.data += a.depth_step;
+    b.data += b.pitch;
+  };
+#pragma GCC unroll 1
+  for (; depth > 0; --depth) step();
+  unroll<R>([&](auto r) FASTREC_INLINE {
+    unroll<V>([&](auto v) FASTREC_INLINE { emit(r, v * kLanes<T>, sums[r][v]); });
+  });
+}
+
+// Calls emit(row, column, vector) for every vector of a @ b, which is [rows, columns]. The rows
+// of b must be readable up to a whole vector. b should fit in the first-level cache.
+template <class T, class Emit>
+__attribute__((noinline)) void product(Left<T> a, Source<T> b, Index rows, Index columns,
+                                       Index depth, Emit emit) {
+  for (Index row = 0, height; row < rows; row += height) {
+    // Two tiles of 4 keep the multipliers busy; one of 6 and one of 2 would not.
+    const Index left = rows - row;
+    height = left > kTileRows && left < 2 * kTileRows ? (left + 1) / 2 : min(left, kTileRows);
+    const Left<T> strip{a.data + row * a.row_step, a.row_step, a.depth_step};
+    with_constant<kTileRows>(height, [&](auto R) FASTREC_INLINE {
+      for (Index column = 0; column < columns; column += kTileVectors * kLanes<T>) {
+        const Index vectors = ceil_div(columns - column, kLanes<T>);
+        with_constant<kTileVectors>(vectors, [&](auto V) FASTREC_INLINE {
+          product_tile<decltype(R)::value, V>(
+              strip, b.at(0, column), depth,
+              [&](Index r, Index c, Vec<T> sum) FASTREC_INLINE { emit(row + r, column + c, sum); });
+        });
+      }
+    });
+  }
+}
+
+// c = a @ b, or c += a @ b with `add`. The rows of c are written up to a whole vector.
+template <class T>
+void multiply(Left<T> a, Source<T> b, Index rows, Index columns, Index depth, Block<T> c,
+              bool add) {
+  product(a, b, rows, columns, depth, [=](Index row, Index column, Vec<T> sum) FASTREC_INLINE {
+    store(c[row] + column, add ? sum + load(c[row] + column) : sum);
+  });
+}
+
+// Both operands hold one matrix in each lane here, so that small matrices waste none. An entry is
+// a whole vector, and `row_step` runs along the rows of a and along the columns of b.
+constexpr int kLanewiseTile = kIsa == Isa::avx512 ? 4 : 3;
+
+// Calls emit(row, column, vector) for the given rows and columns of a @ b in every lane.
+template <class T, class Emit>
+__attribute__((noinline)) void lanewise_product(Left<T> a, Left<T> b, Range rows, Range columns,
+                                                Index depth, Emit emit) {
+  for (Index row = rows.begin; row < rows.end; row += kLanewiseTile) {
+    with_constant<kLanewiseTile>(rows.end - row, [&](auto height) FASTREC_INLINE {
+      for (Index column = columns.begin; column < columns.end; column += 4) {
+        with_constant<4>(columns.end - column, [&](auto breadth) FASTREC_INLINE {
+          constexpr int R = decltype(height)::value, C = breadth;
+          Vec<T> sums[R][C] = {};
+          const T *left = a.data + row * a.row_step, *right = b.data + column * b.row_step;
+          for (Index k = 0; k < depth; ++k, left += a.depth_step, right += b.depth_step) {
+            Vec<T> held[R];
+            unroll<R>([&](auto r) FASTREC_INLINE { held[r] = load(left + r * a.row_step); });
+            unroll<C>([&](auto c) FASTREC_INLINE {
+              const Vec<T> other = load(right + c * b.row_step);
+              unroll<R>([&](auto r) FASTREC_INLINE { sums[r][c] += held[r] * other; });
+            });
+          }
+          unroll<R * C>([&](auto i) FASTREC_INLINE {
+            emit(row + i / C, column + i % C, sums[i / C][i % C]);
+          });
+        });
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace fastrec

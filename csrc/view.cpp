@@ -1,0 +1,55 @@
+#include "view.h"
+
+#include <stdexcept>
+#include <string>
+
+#include "runtime.h"
+
+namespace fastrec {
+namespace {
+
+std::string describe(Index rows, Index middle, Index last) {
+  return std::string("[") + std::to_string(rows) + ", " + std::to_string(middle) + ", " +
+         std::to_string(last) + "]";
+}
+
+void expect_shape(const char* name, const View& view, Shape shape) {
+  const auto& [rows, middle, last] = view.size;
+  if (rows == shape.rows && middle == shape.middle && last == shape.last) return;
+  const std::string problem = "has shape " + describe(rows, middle, last) + "; expected " +
+                              describe(shape.rows, shape.middle, shape.last);
+  refuse(name, problem.c_str());
+}
+
+}  // namespace
+
+void refuse(const char* name, const char* problem) {
+  throw std::invalid_argument(std::string(name) + " " + problem);
+}
+
+void expect_floats(const char* name, const View& view, Shape shape) {
+  if (view.dtype < DType::f16 || view.dtype > DType::f64) refuse(name, "must hold floats");
+  expect_shape(name, view, shape);
+}
+
+void expect_contiguous(const char* name, const View& view, Shape shape, DType dtype) {
+  if (view.dtype != dtype) refuse(name, "has the wrong dtype");
+  expect_shape(name, view, shape);
+  if (shape.rows == 0 || shape.middle == 0 || shape.last == 0) return;
+  Index step = 1;
+  for (int axis = 2; axis >= 0; step *= view.size[axis--]) {
+    if (view.size[axis] > 1 && view.stride[axis] != step) refuse(name, "must be contiguous");
+  }
+}
+
+void expect_result(const char* name, const View& view, Shape shape) {
+  expect_floats(name, view, shape);
+  expect_contiguous(name, view, shape, view.dtype);
+  prefer_huge_pages(view.data, shape.rows * shape.middle * shape.last * view.item_bytes);
+}
+
+void expect_optional_result(const char* name, const View& view, Shape shape) {
+  if (view.dtype != DType::none) expect_result(name, view, shape);
+}
+
+}  // namespace fastrec

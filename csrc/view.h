@@ -1,0 +1,35 @@
+// A borrowed tensor of up to three axes, and the checks that make it safe to index.
+#pragma once
+
+#include <cstdint>
+
+namespace fastrec {
+
+using Index = std::int64_t;
+
+enum class DType { none, f16, bf16, f32, f64, i32, i64 };
+
+// Missing axes have size 1, so [B] reads as [B, 1, 1]. Python's None has the dtype `none`.
+// It has no member functions: the linker would merge their copies across instruction sets.
+struct View {
+  char* data;
+  DType dtype;
+  int item_bytes;
+  Index size[3];
+  Index stride[3];  // in elements
+};
+
+struct Shape {
+  Index rows, middle = 1, last = 1;
+};
+
+// Each throws std::invalid_argument, naming the argument, unless the view is as described.
+void expect_floats(const char* name, const View& view, Shape shape);
+void expect_contiguous(const char* name, const View& view, Shape shape, DType dtype);
+// A result: contiguous, of any floating type. An optional one may be None.
+void expect_result(const char* name, const View& view, Shape shape);
+void expect_optional_result(const char* name, const View& view, Shape shape);
+
+[[noreturn]] void refuse(const char* name, const char* problem);
+
+}  // namespace fastrec

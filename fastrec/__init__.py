@@ -1,0 +1,6 @@
+"""Fused CPU and GPU layers for feature-interaction recommenders."""
+
+from fastrec import models, nn, ops
+from fastrec.backend import backends, use_backend
+
+__all__ = ["backends", "models", "nn", "ops", "use_backend"]

@@ -1,0 +1,98 @@
+"""Which kernels run: the instruction sets on offer, and the override for tests and comparisons."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+try:
+    _instruction_sets: dict[str, Any] = importlib.import_module("fastrec._C").instruction_sets
+    _load_error = ""
+except ImportError as error:
+    _instruction_sets = {}
+    _load_error = str(error)
+
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+class _Choice:
+    """The back end in use. Attributes of one object, so that `torch.compile` can guard on them."""
+
+    cpu: str  # an instruction set, "triton" or "reference"
+    cuda: str  # "triton" or "reference"
+    kernels: Any  # the C++ kernels, where `cpu` is an instruction set
+    warn: dict[str, str]  # by device type, why the first call there must give a warning
+
+
+current = _Choice()
+
+
+def backends() -> list[str]:
+    """Names that `use_backend` takes on this machine. The first is the default on the CPU.
+
+    >>> backends()[-1]
+    'reference'
+    """
+    interpreted = _HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
+    return [*_instruction_sets, *(["triton"] if interpreted else []), "reference"]
+
+
+def _choose(name: str | None) -> None:
+    if name is not None and name not in backends():
+        raise ValueError(
+            f"fastrec has no back end {name!r} on this machine; expected one of {backends()} "
+            "('triton' runs on CPU tensors only under TRITON_INTERPRET=1)"
+        )
+    current.cpu = name or next(iter(_instruction_sets), "reference")
+    current.cuda = "triton" if _HAS_TRITON and name != "reference" else "reference"
+    current.kernels = _instruction_sets.get(current.cpu)
+    current.warn = {}
+    if name is None and not _instruction_sets:
+        current.warn["cpu"] = f"its C++ extension did not load ({_load_error})"
+    if name is None and not _HAS_TRITON:
+        current.warn["cuda"] = "Triton is not installed"
+
+
+@contextlib.contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Runs every operation, in all threads, on one of `backends()` while the block lasts.
+
+    >>> with use_backend("reference"):
+    ...     current.cpu
+    'reference'
+    """
+    before = vars(current).copy()
+    _choose(name)
+    try:
+        yield
+    finally:
+        vars(current).update(before)
+
+
+def warn_once(device_type: str) -> None:
+    """Says that the slow formulas stand in for kernels that were expected on this device."""
+    if reason := current.warn.pop(device_type, None):
+        warnings.warn(f"fastrec uses plain PyTorch formulas, since {reason}", stacklevel=5)
+
+
+def describe() -> dict[str, str]:
+    """What runs where, in words."""
+    cpu = {"reference": "PyTorch formulas", "triton": "Triton's interpreter"}.get(current.cpu)
+    gpu = "no GPU found"
+    if torch.cuda.is_available():
+        runner = "Triton" if current.cuda == "triton" else "PyTorch formulas"
+        gpu = f"{runner} on {torch.cuda.get_device_name()}"
+    return {
+        "CPU back end": (cpu or "C++ kernels") + (f" ({_load_error})" if _load_error else ""),
+        "instruction set": "none" if cpu else current.cpu,
+        "threads": str(torch.get_num_threads()),
+        "GPU back end": gpu,
+    }
+
+
+_choose(os.environ.get("FASTREC_BACKEND") or None)

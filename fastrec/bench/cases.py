@@ -1,0 +1,97 @@
+"""The table of what is measured: each operation's contenders, and the shapes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fastrec import ops
+from fastrec.bench import baselines as plain
+from fastrec.bench.baselines import Formula
+
+
+@dataclass(frozen=True)
+class Workload:
+    ours: Formula
+    formulas: tuple[Formula, ...]  # the usual code first
+    axes: str  # one letter for each size of a case
+    inputs: tuple[str, ...]  # each input's axes
+    multiply_adds: Callable[..., float]  # for one row, forward, by the cheapest method known
+
+
+WORKLOADS = {
+    "ipnn": Workload(
+        ops.ipnn,
+        (plain.ipnn_einsum, plain.ipnn_one_product, plain.ipnn_gram),
+        "BNMD",
+        ("BNM", "DN"),
+        lambda n, m, d: min(n * m * d, n * (n + 1) / 2 * (d + m)),
+    ),
+    "opnn": Workload(
+        ops.opnn,
+        (plain.opnn_einsum, plain.opnn_flat, plain.opnn_triangle),
+        "BNMD",
+        ("BNM", "DMM"),
+        lambda n, m, d: m * (m + 1) / 2 * d,
+    ),
+    "fm": Workload(ops.fm, (plain.fm_squares,), "BNM", ("BNM",), lambda n, m: n * m),
+    "fm_dense": Workload(
+        ops.fm_dense,
+        (plain.fm_dense_two_products, plain.fm_dense_one_product, plain.fm_dense_matrix_vector),
+        "Bnk",
+        ("Bn", "nk"),
+        lambda n, k: n * k,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    op: str
+    sizes: tuple[int, ...]
+
+    @property
+    def workload(self) -> Workload:
+        return WORKLOADS[self.op]
+
+    def __str__(self) -> str:
+        sizes = zip(self.workload.axes, self.sizes, strict=True)
+        return " ".join([self.op, *(f"{axis}={size}" for axis, size in sizes)])
+
+    def make_inputs(self, device: str, dtype: torch.dtype) -> list[Tensor]:
+        """Seeded random inputs that require gradients."""
+        size = dict(zip(self.workload.axes, self.sizes, strict=True))
+        generator = torch.Generator(device).manual_seed(0)
+        return [
+            torch.randn([size[axis] for axis in axes], generator=generator, device=device)
+            .to(dtype)
+            .requires_grad_()
+            for axes in self.workload.inputs
+        ]
+
+    def multiply_adds(self, backward: bool) -> float:
+        batch, *rest = self.sizes
+        return batch * self.workload.multiply_adds(*rest) * (3 if backward else 1)
+
+
+HEADLINE = [
+    Case("ipnn", (4096, 39, 16, 400)),
+    Case("ipnn", (1024, 22, 64, 256)),
+    Case("opnn", (4096, 39, 16, 400)),
+    Case("fm", (4096, 39, 16)),
+    Case("fm_dense", (4096, 256, 32)),
+]
+
+# Sizes that fill no vector or tile evenly, and small batches.
+NEIGHBOURS = [
+    Case("ipnn", (4001, 37, 10, 389)),
+    Case("ipnn", (999, 23, 61, 250)),
+    Case("ipnn", (32, 26, 16, 128)),
+    Case("opnn", (4001, 37, 17, 389)),
+    Case("opnn", (32, 26, 16, 128)),
+    Case("fm", (4001, 37, 10)),
+    Case("fm", (32, 26, 16)),
+    Case("fm_dense", (4001, 251, 30)),
+    Case("fm_dense", (32, 100, 8)),
+]

@@ -1,0 +1,8 @@
+"""The fused operations, as functions with autograd."""
+
+from fastrec.ops.fm import fm
+from fastrec.ops.fm_dense import fm_dense
+from fastrec.ops.ipnn import ipnn
+from fastrec.ops.opnn import opnn
+
+__all__ = ["fm", "fm_dense", "ipnn", "opnn"]

@@ -1,0 +1,233 @@
+"""What all operations share: autocast, the choice of route, registration and autograd."""
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from fastrec import backend
+from fastrec.backend import current
+from fastrec.ops._checks import accumulator, expect_like
+
+_LIBRARY = torch.library.Library("fastrec", "DEF")
+_below_autograd = torch._C._AutoDispatchBelowAutograd
+
+
+class Operation:
+    """One operation. A subclass in `fastrec.ops.<name>` describes it and an instance runs it.
+
+    Its arguments are `inputs`, all tensors, and then `options`. The sibling modules `cpu` and `gpu`
+    each have two launchers, which fill in tensors that are allocated here:
+
+        forward(*inputs, *options, *results)
+        backward(grad, *kept, *options, *gradients)    a gradient is None where it is not needed
+
+    They are registered as `torch.ops.fastrec.<name>` and `<name>_backward`.
+    """
+
+    name: str
+    inputs: tuple[str, ...]
+    options: tuple[str, ...] = ()  # as in a schema: "bool squared"
+    saved: tuple[str, ...] = ()  # names for what `save` returns
+    result_count = 1  # results after the first only serve the backward pass
+    follows_autocast = True  # as a matrix product does
+
+    def check(self, *args: Any) -> None:
+        """Raises if the arguments do not fit together."""
+        raise NotImplementedError
+
+    def reference(self, *args: Any) -> Tensor:
+        """The formula in plain PyTorch."""
+        raise NotImplementedError
+
+    def allocate(self, *args: Any) -> tuple[Tensor, ...]:
+        """Empty results."""
+        raise NotImplementedError
+
+    def save(self, results: Sequence[Tensor], *options: Any) -> Sequence[Tensor | None]:
+        """What the backward launcher needs beside the inputs."""
+        return results[1:]
+
+    def allocate_gradient(self, index: int, tensor: Tensor) -> Tensor:
+        """An empty gradient for input `index`, of a shape that broadcasts to the input's."""
+        return torch.empty_like(tensor, memory_format=torch.contiguous_format)
+
+    def __init__(self) -> None:
+        self._count = len(self.inputs)
+        self._cpu = importlib.import_module(f"{type(self).__module__}.cpu")
+        tensors = [f"Tensor {name}" for name in self.inputs]
+        saved = [f"Tensor? {name}" for name in self.saved]
+        self._forward_op = _define(
+            self.name, [*tensors, *self.options], self.result_count, self._forward
+        )
+        self._backward_op = _define(
+            f"{self.name}_backward",
+            ["Tensor grad", *tensors, *saved, *self.options, "int needed"],
+            self._count,
+            self._backward,
+        )
+        torch.library.register_autograd(
+            self._forward_op, self._differentiate, setup_context=self._remember, lib=_LIBRARY
+        )
+        # The same rule as a plain Function, which costs a fraction of the registered one per call.
+        rule = {"forward": staticmethod(self._record), "backward": staticmethod(self._differentiate)}
+        self._function: Any = type(f"fastrec_{self.name}", (torch.autograd.Function,), rule)
+
+    def __call__(self, *args: Any) -> Tensor:
+        if self.follows_autocast and torch._C._is_any_autocast_enabled():
+            args = tuple(map(_autocast, args))
+        self.check(*args)
+        if not _has_kernel(args[0]):
+            return self._plain(*args)
+        if torch.compiler.is_compiling():
+            results = self._forward_op(*args)
+        elif torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
+            return self._function.apply(*args)
+        else:
+            with _below_autograd():
+                results = self._forward_op(*args)
+        return results if self.result_count == 1 else results[0]
+
+    def _plain(self, *args: Any) -> Tensor:
+        """The reference formula, with the kernels' float32 sums."""
+        first = args[0]
+        wide = [x.to(accumulator(x)) if isinstance(x, Tensor) else x for x in args]
+        with _no_autocast(first.device.type):
+            return self.reference(*wide).to(first.dtype)
+
+    @functools.cached_property
+    def _gpu(self) -> ModuleType:
+        return importlib.import_module(f"{type(self).__module__}.gpu")
+
+    def _forward(self, launch: bool, *args: Any) -> Any:
+        results = self.allocate(*args)
+        if launch and args[0].is_cpu and current.kernels:
+            self._cpu.forward(*args, *results)
+        elif launch:
+            self.check(*args)  # the C++ kernels check their own views; Triton's cannot
+            with torch.cuda.device_of(args[0]):
+                self._gpu.forward(*args, *results)
+        return results[0] if self.result_count == 1 else results
+
+    def _backward(self, launch: bool, grad: Tensor, *args: Any) -> Any:
+        *args, needed = args  # type: ignore[assignment]
+        gradients = [
+            self.allocate_gradient(index, args[index]) if needed >> index & 1 else None
+            for index in range(self._count)
+        ]
+        if launch and grad.is_cpu and current.kernels:
+            self._cpu.backward(grad, *args, *gradients)
+        elif launch:
+            self._check_backward(grad, args)
+            with torch.cuda.device_of(grad):
+                self._gpu.backward(grad, *args, *gradients)
+        filled = [grad.new_empty(0) if x is None else x for x in gradients]
+        return filled[0] if self._count == 1 else tuple(filled)
+
+    def _check_backward(self, grad: Tensor, args: Sequence[Any]) -> None:
+        """Holds a call of the backward operator against what the forward one would have made."""
+        middle = self._count + len(self.saved)
+        inputs, saved, options = args[: self._count], args[self._count : middle], args[middle:]
+        self.check(*inputs, *options)
+        results = self.allocate(*inputs, *options)
+        expected = (results[0], *self.save(results, *options))
+        for name, given, made in zip(("grad", *self.saved), (grad, *saved), expected, strict=True):
+            if made is not None or given is not None:
+                expect_like(f"{self.name}_backward", name, given, made)
+
+    def _record(self, ctx: Any, *args: Any) -> Tensor:
+        with _below_autograd():
+            output = self._forward_op(*args)
+        results = (output,) if self.result_count == 1 else output
+        self._keep(ctx, args, results)
+        return results[0]
+
+    def _remember(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        results = (output,) if self.result_count == 1 else output
+        ctx.mark_non_differentiable(*results[1:])
+        self._keep(ctx, inputs, results)
+
+    def _keep(self, ctx: Any, args: Sequence[Any], results: Sequence[Tensor]) -> None:
+        ctx.options = args[self._count :]
+        ctx.save_for_backward(*args[: self._count], *self.save(results, *ctx.options))
+
+    def _differentiate(self, ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+        kept, wanted = ctx.saved_tensors, ctx.needs_input_grad
+        gradients: list[Tensor | None] = [None] * len(wanted)
+        indices = [index for index in range(self._count) if wanted[index]]
+        if torch.is_grad_enabled() or not _has_kernel(grad):
+            found = self._differentiate_plain(grad, kept[: self._count], ctx.options, indices)
+            for index, gradient in zip(indices, found, strict=True):
+                gradients[index] = gradient
+            return tuple(gradients)
+        with _below_autograd():
+            found = self._backward_op(grad, *kept, *ctx.options, sum(1 << i for i in indices))
+        for index in indices:
+            gradient = found if self._count == 1 else found[index]
+            shape = kept[index].shape
+            gradients[index] = gradient if gradient.shape == shape else gradient.expand(shape)
+        return tuple(gradients)
+
+    def _differentiate_plain(
+        self, grad: Tensor, inputs: Sequence[Tensor], options: Sequence[Any], indices: list[int]
+    ) -> Any:
+        """Gradients that can be differentiated again."""
+        again = torch.is_grad_enabled()
+        with torch.enable_grad(), _no_autocast(grad.device.type):
+            # Fresh views, or an input that was computed from another would be counted twice.
+            views = [x.view_as(x) for x in inputs]
+            result = self._plain(*views, *options)
+            return torch.autograd.grad(result, [views[i] for i in indices], grad, create_graph=again)
+
+
+def _define(name: str, arguments: list[str], results: int, run: Any) -> Any:
+    returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
+    _LIBRARY.define(f"{name}({', '.join(arguments)}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
+    for device in ("CPU", "CUDA"):
+        _LIBRARY.impl(name, functools.partial(run, True), device)
+    torch.library.register_fake(f"fastrec::{name}", lambda *args: run(False, *args), lib=_LIBRARY)
+    return getattr(torch.ops.fastrec, name).default
+
+
+def _has_kernel(tensor: Tensor) -> bool:
+    """Whether a kernel can serve, or the formula must: export and `torch.func` need to see it."""
+    if tensor.is_cpu:
+        usable = current.cpu != "reference"
+    else:
+        usable = tensor.is_cuda and current.cuda == "triton"
+    if not usable:
+        if not torch.compiler.is_compiling():
+            backend.warn_once(tensor.device.type)
+        return False
+    if tensor.dtype == torch.float64 and not (tensor.is_cpu and current.cpu != "triton"):
+        return False
+    return not (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch.compiler.is_exporting()
+        or torch.jit.is_tracing()
+    )
+
+
+def _autocasting(device_type: str) -> bool:
+    return device_type != "meta" and torch.is_autocast_enabled(device_type)
+
+
+def _autocast(value: Any) -> Any:
+    if not isinstance(value, Tensor) or not value.is_floating_point():
+        return value
+    if value.dtype == torch.float64 or not _autocasting(value.device.type):
+        return value
+    return value.to(torch.get_autocast_dtype(value.device.type))
+
+
+def _no_autocast(device_type: str) -> contextlib.AbstractContextManager[Any]:
+    if _autocasting(device_type):
+        return torch.autocast(device_type, enabled=False)
+    return contextlib.nullcontext()

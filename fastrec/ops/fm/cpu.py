@@ -1,0 +1,13 @@
+"""Launchers of csrc/kernels/fm.cpp."""
+
+from torch import Tensor
+
+from fastrec.backend import current
+
+
+def forward(f: Tensor, reduce: bool, out: Tensor) -> None:
+    current.kernels.fm_forward(f, reduce, out)
+
+
+def backward(grad: Tensor, f: Tensor, reduce: bool, df: Tensor) -> None:
+    current.kernels.fm_backward(grad, f, reduce, df)

@@ -1,0 +1,37 @@
+"""Launchers of csrc/kernels/ipnn.cpp, which choose its route by counting multiply-adds."""
+
+from torch import Tensor
+
+from fastrec.backend import current
+
+PACKING_ROWS = 16  # packing the weights takes as long as this many rows do
+MIN_PACKED_DIM = 8  # in fewer dimensions fields often cancel, and packed results are redone
+
+
+def prefers_packed(f: Tensor, units: int, backward: bool) -> bool:
+    batch, fields, dim = f.shape
+    pairs = fields * (fields + 1) // 2
+    if backward:
+        direct = 3 * batch * dim * (fields + 2) * units
+        packed = 2 * (batch + 2 * PACKING_ROWS) * pairs * units
+        return packed + (batch + 8) * (4 * pairs + 16 * fields) * dim < direct
+    direct = batch * dim * (fields + 2) * units
+    packed = (batch + PACKING_ROWS) * (pairs + 8) * units
+    return dim >= MIN_PACKED_DIM and packed + (batch + 8) * (pairs + 8 * fields) * dim < direct
+
+
+def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
+    current.kernels.ipnn_forward(prefers_packed(f, theta.shape[0], False), f, theta, squared, out)
+
+
+def backward(
+    grad: Tensor,
+    f: Tensor,
+    theta: Tensor,
+    norm: Tensor | None,
+    squared: bool,
+    df: Tensor | None,
+    dtheta: Tensor | None,
+) -> None:
+    packed = prefers_packed(f, theta.shape[0], True)
+    current.kernels.ipnn_backward(packed, grad, f, theta, norm, df, dtheta)

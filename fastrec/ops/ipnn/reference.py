@@ -1,0 +1,12 @@
+"""`ipnn` in plain PyTorch."""
+
+import torch
+from torch import Tensor
+
+
+def ipnn(f: Tensor, theta: Tensor, squared: bool = True) -> Tensor:
+    squares = (f.mT @ theta.T).square().sum(1)
+    if squared:
+        return squares
+    zero = squares == 0  # kept away from the root, whose slope there is infinite
+    return torch.where(zero, 0, torch.where(zero, 1, squares).sqrt())

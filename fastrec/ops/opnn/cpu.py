@@ -1,0 +1,26 @@
+"""Launchers of csrc/kernels/opnn.cpp."""
+
+from torch import Tensor
+
+from fastrec.backend import current
+
+MIN_PACKED_ROWS = 24  # from here on, halving the products pays for packing the weights
+
+
+def prefers_packed(f: Tensor) -> bool:
+    return f.shape[0] >= MIN_PACKED_ROWS
+
+
+def forward(f: Tensor, weight: Tensor, out: Tensor, field_sum: Tensor) -> None:
+    current.kernels.opnn_forward(prefers_packed(f), f, weight, out, field_sum)
+
+
+def backward(
+    grad: Tensor,
+    f: Tensor,
+    weight: Tensor,
+    field_sum: Tensor,
+    df: Tensor | None,
+    dweight: Tensor | None,
+) -> None:
+    current.kernels.opnn_backward(prefers_packed(f), grad, weight, field_sum, df, dweight)

@@ -1,0 +1,114 @@
+"""Every operation, as the contract tests see it. One entry here gives an operation all of them."""
+
+import contextlib
+import importlib
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from unittest import mock
+
+import pytest
+import torch
+
+from fastrec import ops
+from fastrec.bench import baselines
+from tests.ops import oracles
+
+
+@dataclass(frozen=True)
+class Entry:
+    op: str
+    axes: str  # a letter for each size; the batch is first
+    inputs: dict[str, str]  # each input's axes
+    oracle: Callable  # the definition, in literal loops
+    eager: Callable  # the usual PyTorch code, whose error in half types is the limit
+    small: tuple[int, ...]
+    awkward: tuple[tuple[int, ...], ...]  # sizes that cross tile edges in every back end
+    large: tuple[tuple[int, ...], ...]  # enough for several blocks and threads
+    options: dict = field(default_factory=dict)
+    packed: bool | None = None  # forces one of the C++ routes
+
+    def __str__(self):
+        route = {None: [], True: ["packed"], False: ["direct"]}[self.packed]
+        return "-".join([self.op, *(f"{k}={v}" for k, v in self.options.items() if not v), *route])
+
+    def __call__(self, *inputs):
+        return getattr(ops, self.op)(*inputs, **self.options)
+
+    def reference(self, *inputs):
+        module = importlib.import_module(f"fastrec.ops.{self.op}.reference")
+        return getattr(module, self.op)(*inputs, **self.options)
+
+    def make(self, sizes=None, dtype=torch.float32, device="cpu"):
+        size = dict(zip(self.axes, sizes or self.small, strict=True))
+        shapes = [[size[axis] for axis in axes] for axes in self.inputs.values()]
+        return [torch.randn(shape).to(device, dtype).requires_grad_() for shape in shapes]
+
+    def route(self):
+        if self.packed is None:
+            return contextlib.nullcontext()
+        module = importlib.import_module(f"fastrec.ops.{self.op}.cpu")
+        return mock.patch.object(module, "prefers_packed", lambda *_: self.packed)
+
+
+def _ipnn_eager(f, theta, squared):
+    return baselines.ipnn_einsum(f, theta) if squared else (theta @ f).norm(dim=2)
+
+
+def _fm_eager(f, reduce):
+    return baselines.fm_squares(f) if reduce else 0.5 * (f.sum(1).square() - f.square().sum(1))
+
+
+_ipnn = partial(
+    Entry, "ipnn", "BNMD", {"f": "BNM", "theta": "DN"}, oracles.ipnn, _ipnn_eager,
+    (5, 4, 3, 6),
+    ((7, 13, 10, 67), (2, 67, 3, 17), (3, 5, 101, 9), (35, 3, 1, 5)),
+    ((421, 39, 16, 150), (203, 7, 33, 401), (2, 30, 250, 300), (150, 200, 3, 130)),
+)  # fmt: skip
+_opnn = partial(
+    Entry, "opnn", "BNMD", {"f": "BNM", "weight": "DMM"}, oracles.opnn, baselines.opnn_flat,
+    (5, 4, 3, 6),
+    ((7, 13, 10, 67), (67, 2, 4, 17), (3, 5, 19, 9)),
+    ((421, 39, 16, 150), (203, 7, 33, 70), (5, 3, 50, 300), (70, 30, 150, 130)),
+)  # fmt: skip
+_fm = partial(
+    Entry, "fm", "BNM", {"f": "BNM"}, oracles.fm, _fm_eager,
+    (5, 4, 3),
+    ((19, 13, 10), (3, 2, 67), (7, 9, 5), (33, 5, 2)),
+    ((1021, 39, 16), (67, 200, 37), (33, 70, 131), (3001, 30, 1)),
+)  # fmt: skip
+_fm_dense = partial(
+    Entry, "fm_dense", "Bnk", {"z": "Bn", "v": "nk"},
+    oracles.fm_dense, baselines.fm_dense_two_products,
+    (5, 4, 3),
+    ((35, 37, 10), (3, 16, 67), (7, 2, 5)),
+    ((1021, 256, 32), (203, 1001, 7), (301, 9, 130)),
+)  # fmt: skip
+
+ENTRIES = [
+    _ipnn({"squared": True}),
+    _ipnn({"squared": False}),
+    _opnn(),
+    _fm({"reduce": True}),
+    _fm({"reduce": False}),
+    _fm_dense(),
+]
+ROUTES = [
+    variant
+    for entry in ENTRIES
+    for variant in (
+        [Entry(**vars(entry) | {"packed": packed}) for packed in (False, True)]
+        if entry.op in ("ipnn", "opnn")
+        else [entry]
+    )
+]
+
+every_entry = pytest.mark.parametrize("entry", ENTRIES, ids=str)
+
+
+def edge_sizes(entry):
+    """The small sizes with 0 or 1 on each axis in turn, and then 1 on all."""
+    for axis, size in itertools.product(range(len(entry.small)), (0, 1)):
+        yield (*entry.small[:axis], size, *entry.small[axis + 1 :])
+    yield (1,) * len(entry.small)

@@ -1,0 +1,118 @@
+"""The contract, part one: every back end gives the right numbers."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
+from tests.ops.table import edge_sizes
+
+HALVES = [torch.bfloat16, torch.float16]
+
+
+def test_matches_a_literal_loop_over_pairs(route, backend):
+    inputs = route.make(device=backend.device)
+    assert_matches(route, partial(route.oracle, **route.options), inputs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_awkward_sizes(route, backend, dtype):
+    for sizes in route.awkward:
+        assert_matches(route, route.reference, route.make(sizes, dtype, backend.device))
+
+
+def test_zero_or_one_on_any_axis(route, backend):
+    for sizes in edge_sizes(route):
+        assert_matches(route, route.reference, route.make(sizes, device=backend.device))
+
+
+@pytest.mark.parametrize(("count", "dtype"), [(1, "float64"), (2, "float32"), (5, "float32")])
+def test_large_sizes_on_any_thread_count(route, backend, threads, count, dtype):
+    if not (backend.compiled or (backend.name == "cuda" and count == 2)):
+        pytest.skip("too slow to interpret, and no threads of ours")
+    threads(count)
+    for sizes in route.large:
+        inputs = route.make(sizes, getattr(torch, dtype), backend.device)
+        grad, first = evaluate(route, inputs)
+        assert all(map(torch.equal, first, evaluate(route, inputs, grad)[1])), "bits differ"
+        threads(2)
+        assert_close(first, in_float64(route.reference, inputs, grad), sizes)
+        threads(count)
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_half_types_are_no_worse_than_eager(route, backend, dtype):
+    inputs = route.make(route.awkward[0], dtype, backend.device)
+    grad, ours = evaluate(route, inputs)
+    _, eager = evaluate(partial(route.eager, **route.options), inputs, grad)
+    exact = in_float64(route.reference, inputs, grad)
+    for value, theirs, truth in zip(ours, eager, exact, strict=True):
+        assert value.dtype == dtype
+        assert error(value, truth) <= error(theirs, truth)
+
+
+def _reversed_axes(x):
+    order = list(reversed(range(x.dim())))
+    return x.permute(order).contiguous().permute(order)
+
+
+def _sliced(x, step):
+    room = x.new_full([step * size + 2 for size in x.shape], torch.nan if x.is_floating_point() else -9)
+    return room[tuple(slice(1, 1 + step * size, step) for size in x.shape)].copy_(x)
+
+
+LAYOUTS = {
+    "reversed": _reversed_axes,
+    "window": partial(_sliced, step=1),
+    "stepped": partial(_sliced, step=2),
+    "first axis repeated": lambda x: x[:1].expand_as(x),
+    "last axis repeated": lambda x: x[..., :1].expand_as(x),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_any_strides_give_what_contiguous_copies_do(route, backend, dtype):
+    for name, layout in LAYOUTS.items():
+        made = route.make(route.awkward[0] if backend.compiled else None, dtype, backend.device)
+        inputs = [layout(x.detach()).requires_grad_(x.requires_grad) for x in made]
+        grad = layout(torch.randn_like(route(*made)))
+        before = [x.clone() for x in (*inputs, grad)]
+        _, strided = evaluate(route, inputs, grad)
+        _, dense = evaluate(route, [x.contiguous() for x in inputs], grad.contiguous())
+        for value, expected in zip(strided, dense, strict=True):
+            assert error(value, expected) < 8 * torch.finfo(dtype).eps, name
+        assert all(map(torch.equal, before, (*inputs, grad))), "an input was overwritten"
+
+
+def test_gradient_of_a_sum(route, backend):
+    inputs = route.make(device=backend.device)
+    assert_matches(lambda *x: route(*x).sum(), lambda *x: route.reference(*x).sum(), inputs)
+
+
+def test_each_gradient_alone(route, backend):
+    sizes = route.large[0] if backend.compiled else route.small
+    for wanted in range(len(route.inputs)):
+        inputs = route.make(sizes, device=backend.device)
+        if inputs[wanted].requires_grad:
+            inputs = [x.requires_grad_(i == wanted) for i, x in enumerate(inputs)]
+            assert_matches(route, route.reference, inputs)
+
+
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf], ids=str)
+def test_non_finite_values_reach_what_they_do_in_pytorch(route, backend, poison):
+    for target in range(len(route.inputs) + 1):
+        inputs = route.make(device=backend.device)
+        grad = torch.randn_like(route(*inputs))
+        tensor = [*inputs, grad][target].detach()
+        tensor[(1,) * tensor.dim()] = poison
+        _, values = evaluate(route, inputs, grad)
+        expected = in_float64(route.reference, inputs, grad)
+        usual = in_float64(partial(route.eager, **route.options), inputs, grad)
+        for value, truth, other in zip(values, expected, usual, strict=True):
+            # The usual FM formulas also spoil a feature's own gradient, through x - x.
+            value, finite, spoilt = value.cpu(), other.isfinite(), ~truth.isfinite()
+            assert not value[spoilt].isfinite().any(), target
+            assert_close([value[finite & ~spoilt]], [truth[finite & ~spoilt]], target)
+            if poison != poison:
+                assert value[spoilt].isnan().all(), target
