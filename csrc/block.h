@@ -100,6 +100,31 @@ Block<T> place(const View& view, Range rows, Range columns, T* scratch) {
   return {data<T>(view) + rows.begin * width(view) + columns.begin, width(view)};
 }
 
+// Memory that will be needed next, fetched a little at a time under some long computation.
+class Lookahead {
+ public:
+  // Rows of a view; nothing is fetched unless they lie together.
+  Lookahead(const View& view, Range rows) {
+    if (column_step(view) != 1 || view.stride[0] != width(view)) return;
+    next_ = view.data + rows.begin * width(view) * view.item_bytes;
+    bytes_ = rows.size() * width(view) * view.item_bytes;
+  }
+
+  FASTREC_INLINE void step() {
+    constexpr int kLines = 4, kToSecondLevel = 2;
+    if (bytes_ < kLines * kLineBytes) return;
+    unroll<kLines>([&](auto i) FASTREC_INLINE {
+      __builtin_prefetch(next_ + i * kLineBytes, 0, kToSecondLevel);
+    });
+    next_ += kLines * kLineBytes;
+    bytes_ -= kLines * kLineBytes;
+  }
+
+ private:
+  const char* next_ = nullptr;
+  Index bytes_ = 0;
+};
+
 // Fills a result with zeros, if it is given.
 inline void write_zeros(const View& view) {
   if (given(view)) clear(view.data, view.size[0] * width(view) * view.item_bytes);

@@ -16,8 +16,10 @@ FASTREC_INLINE inline Words widen(Halves halves) {
 #else
 #ifdef __AVX2__
   return [](auto bits) {
-    if constexpr (sizeof bits == 16) return (Words)_mm256_cvtepu16_epi32((__m128i)bits);
-    else return __builtin_convertvector(bits, Words);
+    if constexpr (sizeof bits == 16)
+      return (Words)_mm256_cvtepu16_epi32((__m128i)bits);
+    else
+      return __builtin_convertvector(bits, Words);
   }(halves);
 #else
   return __builtin_convertvector(halves, Words);

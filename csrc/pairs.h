@@ -6,6 +6,7 @@
 //
 //   side, rows, units               the sizes; there are side * (side + 1) / 2 pairs
 //   scratch_size, row_cost          the scratch that its functions need, and their work for a row
+//   input(), incoming()             the views that `prepare` and `read_grad` read
 //   weights(units, to, scratch)     to[pair][unit]
 //   prepare(rows, scratch)          reads the rows for the next two
 //   terms(to, scratch)              to[pair][row]
@@ -125,7 +126,7 @@ struct RowBlocks {
 // Calls finish(rows, units, diagonal, rest) with the two parts of each block of the result: the
 // sums over the pairs i == j and over the others. With `split` off, all is in `rest`.
 template <class T, class Form, class Finish>
-void pairs_forward(const Form& form, bool split, Finish finish) {
+void pairs_forward(const Form& form, const View& out, bool split, Finish finish) {
   const Panels<T> panels(pair_count(form.side), form.units);
   const Buffer<T> weights(panels.size);
   pack_weights<T>(form, panels, weights);
@@ -134,8 +135,8 @@ void pairs_forward(const Form& form, bool split, Finish finish) {
   const Index size = blocks.terms_size + 2 * out_size + form.scratch_size;
   for_tasks<T>(blocks.count, blocks.work, size, [&](Index block, T* memory) {
     const Block<T> terms{memory, blocks.pitch}, diagonal{memory + blocks.terms_size, kPanelUnits};
-    const Block<T> rest{diagonal.data + out_size, kPanelUnits};
-    T* scratch = rest.data + out_size;
+    const Block<T> spare{diagonal.data + out_size, kPanelUnits};
+    T* scratch = spare.data + out_size;
     const Range rows = Range{0, form.rows}.from(block * blocks.height, blocks.height);
     for (Index b = rows.begin; b < rows.end; b += kLanes<T>) {
       form.prepare(rows.from(b, kLanes<T>), scratch);
@@ -143,8 +144,10 @@ void pairs_forward(const Form& form, bool split, Finish finish) {
     }
     for (Index d = 0; d < form.units; d += kPanelUnits) {
       const Range units = Range{0, form.units}.from(d, kPanelUnits);
+      const bool direct = units.size() % kLanes<T> == 0 && out.dtype == kDType<T>;
+      const Block<T> rest = direct ? place(out, rows, units, spare.data) : spare;
       const auto sum = [&](Index first, Index last, Block<T> to) {
-        const Index depth = block_size(last - first, 1, kPairRows<T>);
+        const Index depth = block_size(last - first, 1, 2 * kPairRows<T>);
         for (Index p = first; p == first || p < last; p += depth) {
           multiply(transposed(terms.at(p, 0)), panels.at(weights, d).at(p, 0), rows.size(),
                    units.size(), min(depth, last - p), to, p > first);
@@ -160,7 +163,8 @@ void pairs_forward(const Form& form, bool split, Finish finish) {
 // One worker's part of the backward pass: the input gradient of `rows` if `weights` is given, and
 // their share of the weight gradient of `units` if `weight_sums` is.
 template <class T, class Form>
-void pairs_backward_part(const Form& form, const RowBlocks<T>& blocks, Range rows, Range units, T* weights, T* weight_sums) {
+void pairs_backward_part(const Form& form, const RowBlocks<T>& blocks, Range rows, Range units,
+                         T* weights, T* weight_sums) {
   const Panels<T> panels(pair_count(form.side), form.units);
   const Index grad_size = blocks.height * kPanelUnits;
   const Buffer<T> memory(blocks.terms_size + 2 * grad_size + form.scratch_size);
@@ -169,12 +173,13 @@ void pairs_backward_part(const Form& form, const RowBlocks<T>& blocks, Range row
   T* scratch = grad_by_unit.data + grad_size;
   for (Index first = rows.begin; first < rows.end; first += blocks.height) {
     const Range block = rows.from(first, blocks.height);
+    Lookahead ahead(form.input(), block);
     for (Index d = 0; weights && d < form.units; d += kPanelUnits) {
       const Range panel = Range{0, form.units}.from(d, kPanelUnits);
       form.read_grad(block, panel, grad);
       transpose(grad, block.size(), panel.size(), grad_by_unit, true);
       multiply(as_is(panels.at(weights, d)), grad_by_unit, panels.pairs, block.size(), panel.size(),
-               terms, d > 0);
+               terms, d > 0, &ahead);
     }
     // The terms take the place of their own gradient, one vector of rows after another.
     for (Index b = block.begin; b < block.end; b += kLanes<T>) {
@@ -183,11 +188,12 @@ void pairs_backward_part(const Form& form, const RowBlocks<T>& blocks, Range row
       if (weights) form.input_grad(terms.at(0, b - first), some, scratch);
       if (weight_sums) form.terms(terms.at(0, b - first), scratch);
     }
+    ahead = Lookahead(form.incoming(), rows.from(block.end, blocks.height));
     for (Index d = units.begin; weight_sums && d < units.end; d += kPanelUnits) {
       const Range panel = units.from(d, kPanelUnits);
       form.read_grad(block, panel, grad);
       multiply(as_is(terms), grad, panels.pairs, panel.size(), block.size(),
-               panels.at(weight_sums, d), first > rows.begin);
+               panels.at(weight_sums, d), first > rows.begin, &ahead);
     }
   }
 }

@@ -27,31 +27,42 @@ Left<std::remove_const_t<T>> transposed(Block<T> block) {
   return {block.data, 1, block.pitch};
 }
 
-template <int R, int V, class T, class Emit>
-FASTREC_INLINE inline void product_tile(Left<T> a, Block<const T> b, Index depth, Emit emit) {
-  Vec<T> sums[R][V] = {};
-  const auto step = [&]() FASTREC_INLINE {
-    Vec<T> right[V];
-    unroll<V>([&](auto v) FASTREC_INLINE { right[v] = load(b.data + v * kLanes<T>); });
-    unroll<R>([&](auto r) FASTREC_INLINE {
-      const T left = a.data[r * a.row_step];
-      unroll<V>([&](auto v) FASTREC_INLINE { sums[r][v] += left * right[v]; });
-    });
-    a.data += a.depth_step;
-    b.data += b.pitch;
-  };
-#pragma GCC unroll 1
-  for (; depth > 0; --depth) step();
-  unroll<R>([&](auto r) FASTREC_INLINE {
-    unroll<V>([&](auto v) FASTREC_INLINE { emit(r, v * kLanes<T>, sums[r][v]); });
-  });
-}
+// One register tile of a product: R rows of V vectors, from `row` and `column` on.
+template <class T, int R, int V>
+struct Tile {
+  Index row, column;
+  Vec<T> sums[R][V];
 
-// Calls emit(row, column, vector) for every vector of a @ b, which is [rows, columns]. The rows
-// of b must be readable up to a whole vector. b should fit in the first-level cache.
+  // Calls body(row, column, sum) for each vector.
+  template <class Body>
+  FASTREC_INLINE void each(Body body) const {
+    unroll<R * V>([&](auto i) FASTREC_INLINE {
+      body(row + i / V, column + i % V * kLanes<T>, sums[i / V][i % V]);
+    });
+  }
+
+  FASTREC_INLINE void add_product(Left<T> a, Block<const T> b, Index depth) {
+#pragma GCC unroll 2
+    for (; depth > 0; --depth) {
+      Vec<T> right[V];
+      unroll<V>([&](auto v) FASTREC_INLINE { right[v] = load(b.data + v * kLanes<T>); });
+      unroll<R>([&](auto r) FASTREC_INLINE {
+        const T left = a.data[r * a.row_step];
+        unroll<V>([&](auto v) FASTREC_INLINE { sums[r][v] += left * right[v]; });
+      });
+      a.data += a.depth_step;
+      b.data += b.pitch;
+    }
+  }
+};
+
+// Calls emit(tile) for every tile of a @ b, which is [rows, columns]. The rows of b must be
+// readable up to a whole vector, and b should fit in the first-level cache. The part of
+// `target` under a tile is fetched while the tile is computed.
 template <class T, class Emit>
 __attribute__((noinline)) void product(Left<T> a, Source<T> b, Index rows, Index columns,
-                                       Index depth, Emit emit) {
+                                       Index depth, Source<T> target, Emit emit,
+                                       Lookahead* ahead = nullptr) {
   for (Index row = 0, height; row < rows; row += height) {
     // Two tiles of 4 keep the multipliers busy; one of 6 and one of 2 would not.
     const Index left = rows - row;
@@ -61,9 +72,14 @@ __attribute__((noinline)) void product(Left<T> a, Source<T> b, Index rows, Index
       for (Index column = 0; column < columns; column += kTileVectors * kLanes<T>) {
         const Index vectors = ceil_div(columns - column, kLanes<T>);
         with_constant<kTileVectors>(vectors, [&](auto V) FASTREC_INLINE {
-          product_tile<decltype(R)::value, V>(
-              strip, b.at(0, column), depth,
-              [&](Index r, Index c, Vec<T> sum) FASTREC_INLINE { emit(row + r, column + c, sum); });
+          Tile<T, decltype(R)::value, V> tile{row, column, {}};
+          if (target.data)
+            tile.each([&](Index r, Index c, auto) FASTREC_INLINE {
+              if ((c - column) * sizeof(T) % kLineBytes == 0) __builtin_prefetch(target[r] + c);
+            });
+          if (ahead) ahead->step();
+          tile.add_product(strip, b.at(0, column), depth);
+          emit(tile);
         });
       }
     });
@@ -72,11 +88,19 @@ __attribute__((noinline)) void product(Left<T> a, Source<T> b, Index rows, Index
 
 // c = a @ b, or c += a @ b with `add`. The rows of c are written up to a whole vector.
 template <class T>
-void multiply(Left<T> a, Source<T> b, Index rows, Index columns, Index depth, Block<T> c,
-              bool add) {
-  product(a, b, rows, columns, depth, [=](Index row, Index column, Vec<T> sum) FASTREC_INLINE {
-    store(c[row] + column, add ? sum + load(c[row] + column) : sum);
-  });
+void multiply(Left<T> a, Source<T> b, Index rows, Index columns, Index depth, Block<T> c, bool add,
+              Lookahead* ahead = nullptr) {
+  product(
+      a, b, rows, columns, depth, c,
+      [=](const auto& tile) FASTREC_INLINE {
+        if (add) {
+          tile.each([&](Index r, Index j, Vec<T> sum)
+                        FASTREC_INLINE { store(c[r] + j, sum + load(c[r] + j)); });
+        } else {
+          tile.each([&](Index r, Index j, Vec<T> sum) FASTREC_INLINE { store(c[r] + j, sum); });
+        }
+      },
+      ahead);
 }
 
 // Both operands hold one matrix in each lane here, so that small matrices waste none. An entry is

@@ -112,6 +112,30 @@ FASTREC_INLINE inline void copy(const T* from, Index count, T* to) {
   store(to + count - lanes, load(from + count - lanes));
 }
 
+// As `copy`, for memory too large to stay in cache: whole lines are written without being read
+// first. `end_streaming` must follow before another thread looks.
+template <class T>
+inline void stream(const T* from, Index count, T* to) {
+#ifdef __AVX2__
+  constexpr Index line = kLineBytes / sizeof(T), half = line / 2;
+  Index i = min(count, -reinterpret_cast<std::uintptr_t>(to) % kLineBytes / sizeof(T));
+  copy(from, i, to);
+  for (; i + line <= count; i += line) {
+    _mm256_stream_ps(reinterpret_cast<float*>(to + i), (__m256)load<T, half>(from + i));
+    _mm256_stream_ps(reinterpret_cast<float*>(to + i + half),
+                     (__m256)load<T, half>(from + i + half));
+  }
+  from += i, to += i, count -= i;
+#endif
+  copy(from, count, to);
+}
+
+inline void end_streaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
 template <class T>
 inline void clear(T* to, Index count) {
   if (count > 0) std::memset(to, 0, count * sizeof(T));

@@ -18,7 +18,9 @@ struct Zip {
 // Takes the even or odd runs of `step` lanes from two vectors in turn.
 template <class T, int step, int odd>
 struct Exchange {
-  constexpr int operator()(int i) const { return (i & step ? kLanes<T> + i - step : i) + odd * step; }
+  constexpr int operator()(int i) const {
+    return (i & step ? kLanes<T> + i - step : i) + odd * step;
+  }
 };
 
 // Transposes a square of vectors: first inside each 16-byte group, where x86 shuffles are cheap,
@@ -93,7 +95,8 @@ template <class T>
 void write_transposed(Source<T> from, const View& view, Range rows, Range columns) {
   for_pieces<T>(rows, columns, [&](Range r, Range c, T* scratch) {
     const Block<T> to = place(view, r, c, scratch);
-    transpose(from.at(c.begin - columns.begin, r.begin - rows.begin), c.size(), r.size(), to, false);
+    transpose(from.at(c.begin - columns.begin, r.begin - rows.begin), c.size(), r.size(), to,
+              false);
     write<T>(to, view, r, c);
   });
 }

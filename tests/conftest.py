@@ -41,7 +41,9 @@ def backend(request):
 @pytest.fixture(params=["native", "triton", "cuda"])
 def kernel(request):
     """One back end of each kind, for what does not depend on the instruction set."""
-    with running_on(fastrec.backends()[0] if request.param == "native" else request.param) as chosen:
+    with running_on(
+        fastrec.backends()[0] if request.param == "native" else request.param
+    ) as chosen:
         yield chosen
 
 

@@ -84,7 +84,8 @@ void forward(const View& z, const View& v, const View& out, const View& rest, co
       Vec<T> squares[kBlockRows];
       T apart[kBlockRows], result[kBlockRows];
       for (Index r = 0; r < rows.size(); ++r) {
-        const T* row = borrow(z, {first + r, first + r + 1}, {0, features}, sums[min(span, kBlockRows)]).data;
+        const T* row =
+            borrow(z, {first + r, first + r + 1}, {0, features}, sums[min(span, kBlockRows)]).data;
         places[r] = set_largest_apart(row, lengths, features, others[r], squares[r]);
         apart[r] = row[places[r]];
       }
@@ -156,10 +157,14 @@ void backward(const View& grad, const View& z, const View& v, const View& rest, 
         dz_apart[r] = sum_lanes(across);
       }
       if (given(dz)) {
-        const Block<T> to = whole == features ? place(dz, rows, {0, features}, dz_copy.data) : dz_copy;
-        product(Left<T>{scaled.data, scaled.pitch, 1}, Block<T>{by_rank, pitch}, rows.size(), features, rank,
-                [=, scale = &g[0], squares = &factors.squares[0]](Index r, Index i, Vec<T> sum) FASTREC_INLINE {
-                  store(to[r] + i, sum - scale[r] * load(others[r] + i) * load(squares + i));
+        const Block<T> to =
+            whole == features ? place(dz, rows, {0, features}, dz_copy.data) : dz_copy;
+        product(Left<T>{scaled.data, scaled.pitch, 1}, Block<T>{by_rank, pitch}, rows.size(),
+                features, rank, to,
+                [=, scale = &g[0], squares = &factors.squares[0]](const auto& tile) FASTREC_INLINE {
+                  tile.each([&](Index r, Index i, Vec<T> sum) FASTREC_INLINE {
+                    store(to[r] + i, sum - scale[r] * load(others[r] + i) * load(squares + i));
+                  });
                 });
         for (Index r = 0; r < rows.size(); ++r) to[r][places[r]] = dz_apart[r];
         write<T>(to, dz, rows, {0, features});

@@ -79,14 +79,16 @@ struct GramForm {
       store(square[i * side + j], load(from[pair]));
       store(square[j * side + i], load(from[pair]));
     });
-    lanewise_product(Left<T>{square.data, side * lanes, lanes}, Left<T>{scratch, lanes, dim * lanes},
-                     {0, side}, {0, dim}, side,
+    lanewise_product(Left<T>{square.data, side * lanes, lanes},
+                     Left<T>{scratch, lanes, dim * lanes}, {0, side}, {0, dim}, side,
                      [result, m = dim](Index i, Index j, Vec<T> sum)
                          FASTREC_INLINE { store(result[i * m + j], sum); });
     write_transposed<T>(result, df, some, all_columns(df));
   }
 
   void read_grad(Range some, Range panel, Block<T> to) const { grad.read(some, panel, to); }
+  const View& input() const { return f; }
+  const View& incoming() const { return grad.grad; }
 };
 
 // One squared norm, straight from the formula.
@@ -133,7 +135,7 @@ void packed_forward(const View& f, const View& theta, bool squared, const View& 
     }
     write_norms(sums, squared, out, rows, units);
   };
-  pairs_forward<T>(GramForm<T>{f, theta, none, none, {none, none}}, true, finish);
+  pairs_forward<T>(GramForm<T>{f, theta, none, none, {none, none}}, out, true, finish);
 }
 
 // Columns in one block of the direct route: with a panel of units, 24 KB of projections.
@@ -199,6 +201,23 @@ inline double direct_work(const View& f, const View& theta) {
   return double(f.size[0]) * width(f) * (theta.size[0] + kMoveCost);
 }
 
+// Adds the squares of a tile's columns to the rows that they belong to.
+template <class T, int R, int V>
+FASTREC_INLINE inline void add_squares(const Tile<T, R, V>& tile, const Index* row_of,
+                                       Block<T> to) {
+  Vec<T> squares[V] = {};
+  unroll<R>([&](auto r) FASTREC_INLINE {
+    unroll<V>([&](auto v) FASTREC_INLINE { squares[v] += tile.sums[r][v] * tile.sums[r][v]; });
+    const Index row = row_of[tile.row + r];
+    if (r + 1 < R && row_of[tile.row + r + 1] == row) return;
+    unroll<V>([&](auto v) FASTREC_INLINE {
+      T* sum = to[row] + tile.column + v * kLanes<T>;
+      store(sum, load(sum) + squares[v]);
+      squares[v] = Vec<T>{};
+    });
+  });
+}
+
 template <class T>
 void direct_forward(const View& f, const View& theta, bool squared, const View& out) {
   const Index batch = f.size[0], fields = f.size[1], dim = f.size[2], units = theta.size[0];
@@ -224,10 +243,9 @@ void direct_forward(const View& f, const View& theta, bool squared, const View& 
       for (Index d = own.begin; d < own.end; d += kPanelUnits) {
         const Block<T> to = squares.at(columns.rows.begin - rows.begin, d - own.begin);
         product(transposed(columns.values), weights.at(d), columns.range.size(),
-                own.from(d, kPanelUnits).size(), fields,
-                [to, row = columns.row](Index column, Index unit, Vec<T> sum) FASTREC_INLINE {
-                  store(to[row[column]] + unit, load(to[row[column]] + unit) + sum * sum);
-                });
+                own.from(d, kPanelUnits).size(), fields, {},
+                [to, row = columns.row](const auto& tile)
+                    FASTREC_INLINE { add_squares(tile, row, to); });
       }
     }
     write_norms(squares, squared, out, rows, own);
@@ -259,9 +277,11 @@ void direct_backward(const SquareGrad& grad, const View& f, const View& theta, c
       for (Index d = 0; d < units; d += kPanelUnits) {
         const Range panel = all_rows(theta).from(d, kPanelUnits);
         grad.read(columns.rows, panel, g);
-        product(transposed(columns.values), weights.at(d), count, panel.size(), fields,
-                [=, row = columns.row](Index column, Index unit, Vec<T> sum) FASTREC_INLINE {
-                  store(dprojection[column] + unit, (sum + sum) * load(g[row[column]] + unit));
+        product(transposed(columns.values), weights.at(d), count, panel.size(), fields, {},
+                [=, row = columns.row](const auto& tile) FASTREC_INLINE {
+                  tile.each([&](Index column, Index unit, Vec<T> sum) FASTREC_INLINE {
+                    store(dprojection[column] + unit, (sum + sum) * load(g[row[column]] + unit));
+                  });
                 });
         if (given(dtheta)) {
           multiply(as_is(columns.values), dprojection, fields, panel.size(), count,

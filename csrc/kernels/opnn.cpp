@@ -4,38 +4,31 @@
 // which halves the work. For a few rows, packing the weights would cost more than it saves, and
 // the direct route reads them once, where they lie. The gradient of f is that of s in every field.
 #include "pairs.h"
+#include "strips.h"
 
 namespace fastrec {
 namespace {
 
-constexpr Index kSumBlockValues = 4096;  // of f at a time, so that a converted copy stays in cache
-
 template <class T>
 void sum_fields(const View& f, const View& sum) {
-  const Index batch = f.size[0], fields = f.size[1], dim = f.size[2];
-  if (width(f) == 0) return write_zeros(sum);
-  const double work = kMoveCost * batch * width(f);
-  const Index height = ceil_div(kSumBlockValues, width(f));
-  const Index span = block_size(batch, workers_for(work, batch), 16 * height);
-  for_tasks<T>(ceil_div(batch, span), work, height * width(f), [&](Index task, T* scratch) {
-    const Range own = all_rows(f).from(task * span, span);
-    for (Index first = own.begin; first < own.end; first += height) {
-      const Range rows = own.from(first, height);
-      const Block<const T> block = borrow(f, rows, all_columns(f), scratch);
-      for (Index r = 0; r < rows.size(); ++r) {
-        for (Index m = 0; m < dim; m += kLanes<T>) {
-          Vec<T> sums[4] = {};
-          const auto field = [&](Index i) { return load_some(block[r] + i * dim + m, dim - m); };
-          Index i = 0;
-          for (; i + 4 <= fields; i += 4) {
-            unroll<4>([&](auto s) FASTREC_INLINE { sums[s] += field(i + s); });
-          }
-          for (; i < fields; ++i) sums[0] += field(i);
-          store_some(data<T>(sum) + (first + r) * dim + m,
-                     (sums[0] + sums[1]) + (sums[2] + sums[3]), dim - m);
-        }
+  const Index dim = f.size[2], values = width(f);
+  if (values == 0) return write_zeros(sum);
+  for_blocks<T>(f, 1, 0, [&](auto count, Range rows, T* scratch) {
+    constexpr int lanes = count;
+    const Block<const T> block = borrow(f, rows, all_columns(f), scratch);
+    auto ahead = prefetch_after<lanes>(block.data, rows.size() * block.pitch);
+    for_strips<lanes>(rows.size(), dim, [&](const Strip* strips) FASTREC_INLINE {
+      Vec<T, lanes> sums[kStrips] = {};
+      for (Index at = 0; at < values; at += dim) {
+        ahead.step();
+        unroll<kStrips>([&](auto s) FASTREC_INLINE {
+          sums[s] += load<T, lanes>(block[strips[s].row] + strips[s].m + at);
+        });
       }
-    }
+      unroll<kStrips>([&](auto s) FASTREC_INLINE {
+        store(data<T>(sum) + (rows.begin + strips[s].row) * dim + strips[s].m, sums[s]);
+      });
+    });
   });
 }
 
@@ -79,6 +72,8 @@ struct OuterForm {
   }
 
   void read_grad(Range some, Range panel, Block<T> to) const { read_padded(grad, some, panel, to); }
+  const View& input() const { return sum; }
+  const View& incoming() const { return grad; }
 };
 
 // Every row's s s^T, flattened and followed by zeros up to a whole vector.
@@ -171,10 +166,12 @@ void direct_backward(const View& grad, const View& weight, const View& sum, cons
     clear(dsquares.data, part_size);
     for (Index d = own.begin; d < own.end; d += kStripUnits) {
       for (Index first = 0; first < terms; first += kStripTerms) {
-        const Range some = own.from(d, kStripUnits), part = Range{0, terms}.from(first, kStripTerms);
+        const Range some = own.from(d, kStripUnits),
+                    part = Range{0, terms}.from(first, kStripTerms);
         if (given(dsum)) {
           read_padded(weight, some, part, w);
-          multiply(as_is(g.at(0, d)), w, batch, part.size(), some.size(), dsquares.at(0, first), true);
+          multiply(as_is(g.at(0, d)), w, batch, part.size(), some.size(), dsquares.at(0, first),
+                   true);
         }
         if (given(dweight)) {
           multiply(transposed(g.at(0, d)), squares.rows.at(0, first), some.size(), part.size(),
@@ -212,7 +209,7 @@ void Kernels<kIsa>::opnn_forward(bool packed, View f, View weight, View out, Vie
     if (batch == 0 || units == 0 || dim == 0) return write_zeros(out);
     if (!packed) return direct_forward<T>(sum, weight, out);
     const View none{};
-    pairs_forward<T>(OuterForm<T>{sum, weight, none, none, none}, false,
+    pairs_forward<T>(OuterForm<T>{sum, weight, none, none, none}, out, false,
                      [&](Range rows, Range panel, Block<T>, Block<T> sums) {
                        write<T>(sums, out, rows, panel);
                      });

@@ -55,6 +55,7 @@ class Trial:
 @dataclass(frozen=True)
 class Comparison:
     case: str
+    dtype: str
     backward: bool
     seconds: dict[str, float]  # by contender, in the order of `contenders`
     peak_bytes: dict[str, int | None]  # of ours and the best plain one
@@ -87,4 +88,5 @@ def compare(trial: Trial, backward: bool, with_compile: bool, seconds: float) ->
         for name in (OURS, _fastest_plain(medians))
     }
     roof = least(times, trial.case.multiply_adds(backward))
-    return Comparison(str(trial.case), backward, medians, peaks, roof)
+    dtype = str(trial.dtype).removeprefix("torch.")
+    return Comparison(str(trial.case), dtype, backward, medians, peaks, roof)

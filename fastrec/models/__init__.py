@@ -1,0 +1,5 @@
+"""Whole models, built from `fastrec.nn`."""
+
+from fastrec.models.pnn import PNN
+
+__all__ = ["PNN"]

@@ -1,0 +1,7 @@
+"""The operations as `torch.nn` modules, and the layers around them."""
+
+from fastrec.nn.embedding import FieldEmbedding
+from fastrec.nn.factorization import FM, DenseFM
+from fastrec.nn.product import InnerProduct, OuterProduct, ProductLayer
+
+__all__ = ["FM", "DenseFM", "FieldEmbedding", "InnerProduct", "OuterProduct", "ProductLayer"]

@@ -18,7 +18,9 @@ def expect_tensor(op: str, name: str, tensor: Tensor, *axes: str) -> None:
         kind = "nested" if tensor.is_nested else tensor.layout
         raise TypeError(f"{op}: {name} is a {kind} tensor; expected a dense one")
     if tensor.dim() != len(axes):
-        raise ValueError(f"{op}: {name} has shape {list(tensor.shape)}; expected [{', '.join(axes)}]")
+        raise ValueError(
+            f"{op}: {name} has shape {list(tensor.shape)}; expected [{', '.join(axes)}]"
+        )
 
 
 def expect_alike(op: str, name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
@@ -37,7 +39,9 @@ def expect_alike(op: str, name: str, tensor: Tensor, other_name: str, other: Ten
 
 def expect_like(op: str, name: str, tensor: Tensor | None, model: Tensor | None) -> None:
     """`tensor` has the shape, dtype and device of `model`."""
-    came, expected = (x if x is None else (list(x.shape), x.dtype, x.device) for x in (tensor, model))
+    came, expected = (
+        x if x is None else (list(x.shape), x.dtype, x.device) for x in (tensor, model)
+    )
     if came != expected:
         raise ValueError(f"{op}: {name} has shape, dtype and device {came}; expected {expected}")
 

@@ -76,7 +76,10 @@ class Operation:
             self._forward_op, self._differentiate, setup_context=self._remember, lib=_LIBRARY
         )
         # The same rule as a plain Function, which costs a fraction of the registered one per call.
-        rule = {"forward": staticmethod(self._record), "backward": staticmethod(self._differentiate)}
+        rule = {
+            "forward": staticmethod(self._record),
+            "backward": staticmethod(self._differentiate),
+        }
         self._function: Any = type(f"fastrec_{self.name}", (torch.autograd.Function,), rule)
 
     def __call__(self, *args: Any) -> Tensor:
@@ -183,12 +186,16 @@ class Operation:
             # Fresh views, or an input that was computed from another would be counted twice.
             views = [x.view_as(x) for x in inputs]
             result = self._plain(*views, *options)
-            return torch.autograd.grad(result, [views[i] for i in indices], grad, create_graph=again)
+            return torch.autograd.grad(
+                result, [views[i] for i in indices], grad, create_graph=again
+            )
 
 
 def _define(name: str, arguments: list[str], results: int, run: Any) -> Any:
     returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
-    _LIBRARY.define(f"{name}({', '.join(arguments)}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
+    _LIBRARY.define(
+        f"{name}({', '.join(arguments)}) -> {returns}", tags=torch.Tag.pt2_compliant_tag
+    )
     for device in ("CPU", "CUDA"):
         _LIBRARY.impl(name, functools.partial(run, True), device)
     torch.library.register_fake(f"fastrec::{name}", lambda *args: run(False, *args), lib=_LIBRARY)
@@ -196,7 +203,7 @@ def _define(name: str, arguments: list[str], results: int, run: Any) -> Any:
 
 
 def _has_kernel(tensor: Tensor) -> bool:
-    """Whether a kernel can serve, or the formula must: export and `torch.func` need to see it."""
+    """Whether a kernel can serve, or the formula must."""
     if tensor.is_cpu:
         usable = current.cpu != "reference"
     else:
@@ -207,7 +214,12 @@ def _has_kernel(tensor: Tensor) -> bool:
         return False
     if tensor.dtype == torch.float64 and not (tensor.is_cpu and current.cpu != "triton"):
         return False
-    return not (
+    return not needs_plain_torch()
+
+
+def needs_plain_torch() -> bool:
+    """Whether export, tracing, forward-mode autograd or `torch.func` is looking at the call."""
+    return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or torch.compiler.is_exporting()

@@ -13,6 +13,7 @@ from torch import Tensor
 
 INTERPRETED = triton.knobs.runtime.interpret
 MIN_DOT = 16  # the shortest side that tl.dot takes
+MAX_REGISTERS = 255
 PROGRAMS = 264  # two for each multiprocessor of an H100: what a split reduction aims for
 
 kernel = triton.jit(do_not_specialize=["batch"])
@@ -23,7 +24,8 @@ def launch(function: Any, programs: int, *args: Any, **constants: Any) -> None:
     if programs == 0:
         return
     if not INTERPRETED:
-        function[(programs,)](*args, **constants)
+        # Left to itself, the assembler spills a few bytes to reach a rounder register count.
+        function[(programs,)](*args, maxnreg=MAX_REGISTERS, **constants)
         return
     # The interpreter's bfloat16 arithmetic is wrong, so it gets float32 copies of the storage.
     wide = [_widened(x) if getattr(x, "dtype", None) == torch.bfloat16 else x for x in args]

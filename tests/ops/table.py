@@ -49,7 +49,7 @@ class Entry:
         if self.packed is None:
             return contextlib.nullcontext()
         module = importlib.import_module(f"fastrec.ops.{self.op}.cpu")
-        return mock.patch.object(module, "prefers_packed", lambda *_: self.packed)
+        return mock.patch.object(module, "prefers_packed", return_value=self.packed)
 
 
 def _ipnn_eager(f, theta, squared):

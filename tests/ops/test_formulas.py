@@ -28,7 +28,9 @@ def test_opnn_with_rank_one_weights_is_a_squared_projection(backend):
     def ours(f, theta):
         return ops.opnn(f, theta[:, :, None] * theta[:, None, :])
 
-    inputs = [torch.randn(s, device=backend.device, requires_grad=True) for s in [(9, 7, 5), (4, 5)]]
+    inputs = [
+        torch.randn(s, device=backend.device, requires_grad=True) for s in [(9, 7, 5), (4, 5)]
+    ]
     assert_matches(ours, lambda f, theta: (f.sum(1) @ theta.T).square(), inputs)
 
 

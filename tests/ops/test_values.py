@@ -4,6 +4,8 @@ from functools import partial
 
 import pytest
 import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
 from tests.ops.table import edge_sizes
@@ -20,6 +22,17 @@ def test_matches_a_literal_loop_over_pairs(route, backend):
 def test_awkward_sizes(route, backend, dtype):
     for sizes in route.awkward:
         assert_matches(route, route.reference, route.make(sizes, dtype, backend.device))
+
+
+@settings(derandomize=True, max_examples=25, deadline=None, suppress_health_check=list(HealthCheck))
+@given(data=st.data())
+def test_drawn_sizes(route, backend, data):
+    if not backend.compiled:
+        pytest.skip("every new size would be interpreted or compiled")
+    sizes = data.draw(st.tuples(*[st.integers(1, 70)] * len(route.axes)))
+    assert_matches(route, route.reference, route.make(sizes, torch.float64))
+    # A result of a few numbers can be near zero by chance, where no ratio of norms holds.
+    assert_matches(route, route.reference, route.make([size + 3 for size in sizes]))
 
 
 def test_zero_or_one_on_any_axis(route, backend):
@@ -58,7 +71,9 @@ def _reversed_axes(x):
 
 
 def _sliced(x, step):
-    room = x.new_full([step * size + 2 for size in x.shape], torch.nan if x.is_floating_point() else -9)
+    room = x.new_full(
+        [step * size + 2 for size in x.shape], torch.nan if x.is_floating_point() else -9
+    )
     return room[tuple(slice(1, 1 + step * size, step) for size in x.shape)].copy_(x)
 
 

@@ -71,7 +71,9 @@ def _backward_z(
 ):  # fmt: skip
     rows = span(tl.program_id(0) // triton.cdiv(N, FEATURES), ROWS)
     i = span(tl.program_id(0) % triton.cdiv(N, FEATURES), FEATURES)
-    scale, place, apart, others = _load_rows(grad, grad_stride, z, z_strides, largest, rows, i, batch, N)
+    scale, place, apart, others = _load_rows(
+        grad, grad_stride, z, z_strides, largest, rows, i, batch, N
+    )
     total = tl.zeros((ROWS, FEATURES), tl.float32)
     across = tl.zeros((ROWS,), tl.float32)
     squares = tl.zeros((FEATURES,), tl.float32)
@@ -84,7 +86,9 @@ def _backward_z(
         total = multiply_add(whole, factors, total, z, PRECISION)
         across += tl.sum(sums * own, 1)
         squares += tl.sum(factors * factors, 0)
-    slope = tl.where(i[None, :] == place[:, None], across[:, None], total - others * squares[None, :])
+    slope = tl.where(
+        i[None, :] == place[:, None], across[:, None], total - others * squares[None, :]
+    )
     store_tile(dz, rows, i, batch, N, scale * slope)
 
 
@@ -101,7 +105,9 @@ def _backward_v(
     squares = tl.zeros((FEATURES,), tl.float32)
     for step in range(part, tl.cdiv(batch, ROWS), parts):
         rows = span(step, ROWS)
-        scale, place, apart, others = _load_rows(grad, grad_stride, z, z_strides, largest, rows, i, batch, N)
+        scale, place, apart, others = _load_rows(
+            grad, grad_stride, z, z_strides, largest, rows, i, batch, N
+        )
         sums = scale * load_tile(rest, rows, c, batch, K, (K, 1))
         whole = sums + scale * apart * load_tile(v, place, c, N, K, v_strides)
         total = multiply_add(tl.trans(others), whole, total, z, PRECISION)

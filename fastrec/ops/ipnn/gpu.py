@@ -80,7 +80,9 @@ def _backward_f(
         d = span(unit_block, UNITS)
         projection = _project(f, f_strides, theta, theta_strides, b, m, inside, d, N, D, PRECISION)
         slope = _project_grad(projection, grad, grad_strides, norm, b, d, batch, D)
-        total = multiply_add(slope, load_tile(theta, d, i, D, N, theta_strides), total, f, PRECISION)
+        total = multiply_add(
+            slope, load_tile(theta, d, i, D, N, theta_strides), total, f, PRECISION
+        )
     offsets = (b[:, None] * N + i[None, :]) * M + m[:, None]
     tl.store(df + offsets, total, inside[:, None] & (i < N)[None, :])
 

@@ -26,7 +26,9 @@ def _products(s, rows, p, batch, M):
     a, c = _pair(p, M)
     inside = (rows < batch)[:, None] & (p < M * (M + 1) // 2)[None, :]
     row = s + rows[:, None] * M
-    return tl.load(row + a[None, :], inside, other=0.0) * tl.load(row + c[None, :], inside, other=0.0)
+    return tl.load(row + a[None, :], inside, other=0.0) * tl.load(
+        row + c[None, :], inside, other=0.0
+    )
 
 
 @kernel
@@ -117,7 +119,9 @@ def _backward_weight(
 def _folded(weight: Tensor) -> Tensor:
     units, dim, _ = weight.shape
     folded = weight.new_empty(dim * (dim + 1) // 2, units)
-    launch(_fold, triton.cdiv(folded.numel(), 256), weight, weight.stride(), folded, dim, units, 256)
+    launch(
+        _fold, triton.cdiv(folded.numel(), 256), weight, weight.stride(), folded, dim, units, 256
+    )
     return folded
 
 

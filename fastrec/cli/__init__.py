@@ -1,0 +1,32 @@
+"""The command line. Commands import what they need when they run, so that each starts quickly."""
+
+import importlib.metadata
+
+import typer
+
+from fastrec import backend
+from fastrec.cli import bench, train
+
+app = typer.Typer(
+    help="Fast layers for feature-interaction recommenders.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(train.app, name="train")
+app.command()(bench.bench)
+
+
+@app.command()
+def info() -> None:
+    """Show the back end, instruction set and thread count in use."""
+    facts = {name: _version(name) for name in ("fastrec", "torch", "triton")} | backend.describe()
+    for name, value in facts.items():
+        print(f"{name:<16} {value}")
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"

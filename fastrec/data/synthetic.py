@@ -1,0 +1,37 @@
+"""Seeded synthetic data with known structure."""
+
+import itertools
+
+import numpy as np
+
+from fastrec.data.clicks import ClickData, click_data, split_log
+
+
+def _popular_ids(generator: np.random.Generator, size: int, count: int) -> np.ndarray:
+    """Ids with a long tail, as real ones have."""
+    weights = 1 / np.arange(5, size + 5)
+    return generator.choice(size, count, p=weights / weights.sum())
+
+
+def synthetic_clicks(rows: int = 60_000, fields: int = 8, seed: int = 0) -> ClickData:
+    """Clicks that depend a little on single fields, and mostly on inner products of hidden vectors.
+
+    One set of vectors links every pair of fields, as in a factorization machine; another links only
+    neighbours. The vectors are centred, so a linear model can learn nothing of the pairs.
+    """
+    generator = np.random.default_rng(seed)
+    sizes = [(10, 40, 20, 30)[i % 4] for i in range(fields)]
+    ids = np.stack([_popular_ids(generator, size, rows) for size in sizes], axis=1)
+
+    def hidden(rank: int) -> list[np.ndarray]:
+        found = [generator.normal(size=(size, rank))[ids[:, i]] for i, size in enumerate(sizes)]
+        return [vectors - vectors.mean(0) for vectors in found]
+
+    single = sum(vectors[:, 0] for vectors in hidden(1))
+    every = sum((a * b).sum(1) for a, b in itertools.combinations(hidden(12), 2))
+    own = hidden(2)
+    neighbours = sum((a * b).sum(1) for a, b in zip(own[::2], own[1::2], strict=False))
+    effects = [(0.7, single), (2.4, every), (0.8, neighbours)]
+    logits = sum(weight * effect / np.std(effect) for weight, effect in effects) - 1.5
+    labels = generator.logistic(size=rows) < logits
+    return click_data("synthetic click log", sizes, ids, labels, split_log(rows, seed))

@@ -1,0 +1,160 @@
+"""The product layers of Qu et al. 2016.
+
+Their results are quadratic in the embeddings, so a fan-in rule for linear layers would leave them
+silent at one size and deafening at another. Each starts with a standard deviation of about 1 for
+embeddings whose own is `input_std`, whatever the number of fields and their size.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from fastrec import ops
+from fastrec.nn._arguments import Device, choice, parameter, size
+
+
+class InnerProduct(nn.Module):
+    """`ops.ipnn` with a learned `theta`: embeddings `[B, fields, dim]` to `[B, units]`.
+
+    `dim` and `input_std` only set the initial scale.
+
+    >>> InnerProduct(fields=39, dim=16, units=400)(torch.randn(2, 39, 16)).shape
+    torch.Size([2, 400])
+    """
+
+    def __init__(
+        self,
+        fields: int,
+        dim: int,
+        units: int,
+        *,
+        squared: bool = True,
+        input_std: float = 1.0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.fields, self.dim, self.units = _sizes(self, fields, dim, units)
+        self.squared, self.input_std = squared, input_std
+        self.theta = parameter(self.units, self.fields, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        # A sum of M squared standard normals varies by sqrt(2M), and its root by sqrt(1/2).
+        length = (2 * self.dim) ** -0.25 if self.squared else 2**0.5
+        with torch.no_grad():
+            directions = nn.functional.normalize(self.theta.normal_(), dim=1)
+            self.theta.copy_(directions * (length / self.input_std))
+
+    def forward(self, f: Tensor) -> Tensor:
+        return ops.ipnn(f, self.theta, squared=self.squared)
+
+    def extra_repr(self) -> str:
+        return f"{_describe(self)}, squared={self.squared}"
+
+
+class OuterProduct(nn.Module):
+    """`ops.opnn` with a learned `weight`: embeddings `[B, fields, dim]` to `[B, units]`.
+
+    `fields` and `input_std` only set the initial scale.
+
+    >>> OuterProduct(fields=39, dim=16, units=400)(torch.randn(2, 39, 16)).shape
+    torch.Size([2, 400])
+    """
+
+    def __init__(
+        self,
+        fields: int,
+        dim: int,
+        units: int,
+        *,
+        input_std: float = 1.0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.fields, self.dim, self.units = _sizes(self, fields, dim, units)
+        self.input_std = input_std
+        self.weight = parameter(self.units, self.dim, self.dim, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        # The mean of ‖s sᵀ‖² is M (M + 2) times the squared variance of a sum over N fields.
+        length = (self.dim * (self.dim + 2)) ** 0.5 * self.fields * self.input_std**2
+        nn.init.normal_(self.weight, std=1 / length)
+
+    def forward(self, f: Tensor) -> Tensor:
+        return ops.opnn(f, self.weight)
+
+    def extra_repr(self) -> str:
+        return _describe(self)
+
+
+class ProductLayer(nn.Module):
+    """PNN's first hidden layer, ReLU(l_z + l_p + b): embeddings `[B, fields, dim]` to `[B, units]`.
+
+    l_z is linear in the embeddings, with `weight` `[units, fields, dim]`. l_p is the `"inner"`
+    product, the `"outer"` one, or the sum of `"both"`. Give the embeddings' standard deviation as
+    `input_std`, so that all terms start at one size.
+
+    >>> ProductLayer(fields=39, dim=16, units=400, product="both")(torch.randn(2, 39, 16)).shape
+    torch.Size([2, 400])
+    """
+
+    PRODUCTS = ("inner", "outer", "both")
+    # Of each term at the start. Small, as embeddings grow in training and products faster.
+    TERM_STD = 0.07
+
+    def __init__(
+        self,
+        fields: int,
+        dim: int,
+        units: int,
+        *,
+        product: str = "inner",
+        input_std: float = 1.0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.fields, self.dim, self.units = _sizes(self, fields, dim, units)
+        self.product, self.input_std = choice(self, "product", product, self.PRODUCTS), input_std
+        self.weight = parameter(self.units, self.fields, self.dim, device=device, dtype=dtype)
+        self.bias = parameter(self.units, device=device, dtype=dtype)
+        quiet = input_std / self.TERM_STD**0.5
+        self.products = nn.ModuleDict(
+            {
+                name: kind(fields, dim, units, input_std=quiet, device=device, dtype=dtype)
+                for name, kind in (("inner", InnerProduct), ("outer", OuterProduct))
+                if product in (name, "both")
+            }
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        std = self.TERM_STD / (self.input_std * (self.fields * self.dim) ** 0.5)
+        nn.init.normal_(self.weight, std=std)
+        # Squared norms are positive. Left uncentred, they would hold every ReLU open.
+        mean = self.TERM_STD * (self.dim / 2) ** 0.5 if "inner" in self.products else 0.0
+        nn.init.constant_(self.bias, -mean)
+
+    def forward(self, f: Tensor) -> Tensor:
+        if f.shape[1:] != (self.fields, self.dim):
+            raise ValueError(
+                f"ProductLayer: f has shape {list(f.shape)}; "
+                f"expected [batch, {self.fields}, {self.dim}]"
+            )
+        total = nn.functional.linear(f.flatten(1), self.weight.flatten(1), self.bias)
+        for layer in self.products.values():
+            total += layer(f)
+        return total.relu_()
+
+    def extra_repr(self) -> str:
+        return f"{_describe(self)}, product={self.product!r}"
+
+
+def _sizes(layer: nn.Module, fields: int, dim: int, units: int) -> tuple[int, int, int]:
+    return size(layer, "fields", fields), size(layer, "dim", dim), size(layer, "units", units)
+
+
+def _describe(layer: InnerProduct | OuterProduct | ProductLayer) -> str:
+    return f"fields={layer.fields}, dim={layer.dim}, units={layer.units}"

@@ -1,0 +1,1 @@
+"""Training and scoring, for the command line and for Python."""
