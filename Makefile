@@ -22,7 +22,7 @@ test-avx512: $(INSTALLED)  ## The AVX-512 tile shapes, on a processor that has o
 	$(BIN)/cmake -S . -B build/emulated -G Ninja -DCMAKE_BUILD_TYPE=Release -DFASTREC_EMULATE_AVX512=ON \
 		-DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python -Dpybind11_DIR="$$($(BIN)/pybind11-config --cmakedir)"
 	$(BIN)/cmake --build build/emulated -j 2
-	$(BIN)/pytest -q -k avx512 tests/ops --extension=$$(echo build/emulated/_C*.so)
+	FASTREC_TEST_EXTENSION=$$(echo build/emulated/_C*.so) $(BIN)/pytest -q -k avx512 tests/ops
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -12,17 +12,11 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
-
-def pytest_addoption(parser):
-    parser.addoption("--extension", help="test this build of fastrec._C, not the installed one")
-
-
-def pytest_configure(config):
-    if path := config.getoption("--extension"):
-        assert "fastrec" not in sys.modules
-        spec = importlib.util.spec_from_file_location("fastrec._C", path)
-        sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+# Another build of the extension, to be tested in place of the installed one.
+if _path := os.environ.get("FASTREC_TEST_EXTENSION"):
+    _spec = importlib.util.spec_from_file_location("fastrec._C", _path)
+    sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
+    _spec.loader.exec_module(sys.modules[_spec.name])
 
 
 @pytest.fixture(autouse=True)

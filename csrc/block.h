@@ -100,6 +100,21 @@ Block<T> place(const View& view, Range rows, Range columns, T* scratch) {
   return {data<T>(view) + rows.begin * width(view) + columns.begin, width(view)};
 }
 
+// `borrow` and `place` for code that reads or writes whole vectors, past the end of a row.
+template <class T>
+Block<const T> borrow_padded(const View& view, Range rows, Range columns, Block<T> spare) {
+  if (can_borrow<T>(view) && columns.size() % kLanes<T> == 0)
+    return borrow(view, rows, columns, spare.data);
+  read_padded(view, rows, columns, spare);
+  return spare;
+}
+
+template <class T>
+Block<T> place_padded(const View& view, Range rows, Range columns, Block<T> spare) {
+  const bool direct = view.dtype == kDType<T> && columns.size() % kLanes<T> == 0;
+  return direct ? place(view, rows, columns, spare.data) : spare;
+}
+
 // Memory that will be needed next, fetched a little at a time under some long computation.
 class Lookahead {
  public:

@@ -144,8 +144,7 @@ void pairs_forward(const Form& form, const View& out, bool split, Finish finish)
     }
     for (Index d = 0; d < form.units; d += kPanelUnits) {
       const Range units = Range{0, form.units}.from(d, kPanelUnits);
-      const bool direct = units.size() % kLanes<T> == 0 && out.dtype == kDType<T>;
-      const Block<T> rest = direct ? place(out, rows, units, spare.data) : spare;
+      const Block<T> rest = place_padded(out, rows, units, spare);
       const auto sum = [&](Index first, Index last, Block<T> to) {
         const Index depth = block_size(last - first, 1, 2 * kPairRows<T>);
         for (Index p = first; p == first || p < last; p += depth) {

@@ -8,7 +8,7 @@ namespace fastrec {
 namespace {
 
 constexpr Index kStreamBytes =
-    8 << 20;  // a gradient this large, with f, outgrows a core's share of cache
+    4 << 20;  // a gradient this large, with f, outgrows a core's share of cache
 
 template <int lanes, class T>
 void forward_block(Block<const T> f, Index rows, Index fields, Index dim, bool reduce,

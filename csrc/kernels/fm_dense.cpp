@@ -116,7 +116,7 @@ void backward(const View& grad, const View& z, const View& v, const View& rest, 
               const View& dz, const View& dv) {
   const Index batch = z.size[0], features = z.size[1], rank = v.size[1];
   const Factors<T> factors(v);
-  const Index pitch = padded<T>(features), whole = whole_vectors<T>(features);
+  const Index pitch = padded<T>(features);
   const Buffer<T> by_rank(given(dz) ? rank * pitch : 0);
   if (given(dz)) transpose(factors.rows(), features, rank, Block<T>{by_rank, pitch}, true);
   const double work = 2.0 * batch * features * (rank + kMoveCost);
@@ -157,8 +157,7 @@ void backward(const View& grad, const View& z, const View& v, const View& rest, 
         dz_apart[r] = sum_lanes(across);
       }
       if (given(dz)) {
-        const Block<T> to =
-            whole == features ? place(dz, rows, {0, features}, dz_copy.data) : dz_copy;
+        const Block<T> to = place_padded(dz, rows, {0, features}, dz_copy);
         product(Left<T>{scaled.data, scaled.pitch, 1}, Block<T>{by_rank, pitch}, rows.size(),
                 features, rank, to,
                 [=, scale = &g[0], squares = &factors.squares[0]](const auto& tile) FASTREC_INLINE {

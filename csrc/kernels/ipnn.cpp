@@ -163,8 +163,11 @@ struct Columns {
     const Index dim = f.size[2];
     range = columns;
     rows = {range.begin / dim, ceil_div(range.end, dim)};
-    for_runs(dim, [&, view = f, to = values](Index b, Index m, Index column, Index count) {
+    for_runs(dim, [&](Index b, Index, Index column, Index count) {
       for (Index c = 0; c < count; ++c) row[column + c] = b - rows.begin;
+    });
+    if (dim == 1) return read_transposed(f, rows, all_columns(f), values);
+    for_runs(dim, [view = f, to = values](Index b, Index m, Index column, Index count) {
       for (Index i = 0; i < view.size[1]; ++i) {
         read_run(view, b * view.stride[0] + i * view.stride[1] + m * view.stride[2], view.stride[2],
                  count, to[i] + column);
@@ -172,8 +175,11 @@ struct Columns {
     });
   }
 
-  void write(const View& df) const {
+  // Writes the gradient of these columns from `slopes`[column][field], overwriting the values.
+  void write(Source<T> slopes, const View& df) const {
     const Index fields = df.size[1], dim = df.size[2];
+    if (dim == 1) return fastrec::write<T>(slopes, df, rows, all_columns(df));
+    transpose(slopes, range.size(), fields, values, true);
     for_runs(dim, [&, view = df, from = values](Index b, Index m, Index column, Index count) {
       for (Index i = 0; i < fields; ++i) {
         write_run(from[i] + column, count, view, (b * fields + i) * dim + m);
@@ -198,7 +204,7 @@ struct Theta {
 };
 
 inline double direct_work(const View& f, const View& theta) {
-  return double(f.size[0]) * width(f) * (theta.size[0] + kMoveCost);
+  return double(f.size[0]) * width(f) * (whole_vectors<float>(theta.size[0]) + 2 * kMoveCost);
 }
 
 // Adds the squares of a tile's columns to the rows that they belong to.
@@ -292,9 +298,7 @@ void direct_backward(const SquareGrad& grad, const View& f, const View& theta, c
                    panel.size(), dcolumns, d > 0);
         }
       }
-      if (!given(df)) continue;
-      transpose(dcolumns, count, fields, columns.values, true);
-      columns.write(df);
+      if (given(df)) columns.write(dcolumns, df);
     }
   });
   for (Index d = 0; given(dtheta) && d < units; d += kPanelUnits) {

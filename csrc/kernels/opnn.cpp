@@ -155,38 +155,35 @@ void direct_backward(const View& grad, const View& weight, const View& sum, cons
   const Buffer<T> grad_copy(batch * units);
   const Block<const T> g = borrow<T>(grad, {0, batch}, {0, units}, grad_copy);
   const double work = 2 * (batch + kMoveCost) * units * terms;
-  const Index workers = workers_for(work, ceil_div(units, kStripUnits));
-  const Index part_size = given(dsum) ? batch * squares.rows.pitch : 0;
-  const Buffer<T> parts(workers * part_size);  // each worker's share of the gradient of s s^T
+  const Index workers = workers_for(work, ceil_div(terms, kLineBytes));
+  const Buffer<T> memory(given(dsum) ? batch * squares.rows.pitch : 0);
+  const Block<T> dsquares{memory, squares.rows.pitch};
   parallel(workers, [&](Index worker) {
-    const Range own = share(units, worker, workers, kStripUnits);
+    const Range own = share(terms, worker, workers, kLineBytes);
     const Buffer<T> scratch(kStripUnits * padded<T>(kStripTerms));
-    const Block<T> w{scratch, padded<T>(kStripTerms)};
-    const Block<T> dsquares{parts + worker * part_size, squares.rows.pitch};
-    clear(dsquares.data, part_size);
-    for (Index d = own.begin; d < own.end; d += kStripUnits) {
-      for (Index first = 0; first < terms; first += kStripTerms) {
-        const Range some = own.from(d, kStripUnits),
-                    part = Range{0, terms}.from(first, kStripTerms);
+    const Block<T> spare{scratch, padded<T>(kStripTerms)};
+    for (Index d = 0; d < units; d += kStripUnits) {
+      for (Index first = own.begin; first < own.end; first += kStripTerms) {
+        const Range some = all_rows(weight).from(d, kStripUnits),
+                    part = own.from(first, kStripTerms);
         if (given(dsum)) {
-          read_padded(weight, some, part, w);
-          multiply(as_is(g.at(0, d)), w, batch, part.size(), some.size(), dsquares.at(0, first),
-                   true);
+          multiply(as_is(g.at(0, d)), borrow_padded(weight, some, part, spare), batch, part.size(),
+                   some.size(), dsquares.at(0, first), d > 0);
         }
         if (given(dweight)) {
+          const Block<T> to = place_padded(dweight, some, part, spare);
           multiply(transposed(g.at(0, d)), squares.rows.at(0, first), some.size(), part.size(),
-                   batch, w, false);
-          write<T>(w, dweight, some, part);
+                   batch, to, false);
+          write<T>(to, dweight, some, part);
         }
       }
     }
   });
   if (!given(dsum)) return;
-  add_parts<T>(parts, part_size, workers, part_size);
   const Buffer<T> ds(dim);
   for (Index b = 0; b < batch; ++b) {
     const T* s = data<T>(sum) + b * dim;
-    const Block<T> dsquare{parts + b * squares.rows.pitch, dim};
+    const Block<T> dsquare{dsquares[b], dim};
     for (Index i = 0; i < dim; ++i) ds[i] = dot(dsquare[i], s, dim);
     for (Index i = 0; i < dim; ++i) {
       for (Index j = 0; j < dim; ++j) ds[j] += dsquare[i][j] * s[i];

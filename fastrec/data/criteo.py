@@ -18,9 +18,22 @@ RARE, EMPTY, FIRST_VALUE = range(3)  # each field's ids; an unseen value counts 
 
 _TYPES = {"label": "DOUBLE"} | dict.fromkeys(COUNTS, "DOUBLE") | dict.fromkeys(CATEGORIES, "TEXT")
 # Counts up to 2 stay apart; larger ones share a bucket with those within a factor of two.
-_VALUES = [f"sign({c}) * ceil(log2(abs({c}) + 1))" for c in COUNTS] + [
-    f"nullif(trim({c}), '')" for c in CATEGORIES
-]
+_VALUES = [f"sign({c}) * ceil(log2(abs({c}) + 1))" for c in COUNTS] + CATEGORIES
+_ROWS = r"""(
+    SELECT rowid + 1 AS line, [nullif(trim(c, ' "'), '') FOR c IN split(text, chr(9))] AS cells
+    FROM lines WHERE regexp_matches(text, '\S'))"""
+_BAD_COUNT = " ".join(
+    f"""WHEN cells[{column}] IS NOT NULL
+        AND (try_cast(cells[{column}] AS DOUBLE) % 1 = 0) IS NOT TRUE
+        THEN 'the count "' || cells[{column}] || '" in column {column}, not a whole number'"""
+    for column in range(2, 2 + len(COUNTS))
+)
+_PROBLEM = f"""CASE
+    WHEN len(cells) < {len(_TYPES)} OR list_count(cells[{len(_TYPES) + 1}:]) > 0
+    THEN len(cells) || ' tab-separated column(s)'
+    WHEN (try_cast(cells[1] AS DOUBLE) IN (0, 1)) IS NOT TRUE
+    THEN 'the label "' || coalesce(cells[1], '') || '", not 0 or 1'
+    {_BAD_COUNT} END"""
 
 
 def read_criteo(path: Path, test: Path | None = None, seed: int = 0) -> ClickData:
@@ -42,18 +55,16 @@ def read_criteo(path: Path, test: Path | None = None, seed: int = 0) -> ClickDat
 def _append(database: duckdb.DuckDBPyConnection, path: Path) -> int:
     with reading(path, FORMAT) as name:
         database.execute(
-            "CREATE OR REPLACE TABLE file AS "
-            "FROM read_csv(?, delim='\t', header=false, auto_detect=false, columns=?)",
-            [name, _TYPES],
+            "CREATE OR REPLACE TABLE lines AS FROM read_csv(?, columns={'text': 'TEXT'}, delim='', "
+            "quote='', header=false, auto_detect=false, strict_mode=false)",
+            [name],
         )
-    database.execute(f"DELETE FROM file WHERE {' AND '.join(f'{c} IS NULL' for c in _TYPES)}")
-    bad = database.execute(
-        "SELECT rowid + 1, label FROM file WHERE label IS NULL OR label NOT IN (0, 1) LIMIT 1"
-    ).fetchall()
-    for row, label in bad:
-        found = "no label" if label is None else f"the label {label:g}"
-        raise DataError(f"{path}: row {row} has {found}; expected 0 or 1")
-    [(count,)] = database.execute("INSERT INTO log FROM file").fetchall()
+    for line, problem in database.execute(
+        f"SELECT line, {_PROBLEM} AS problem FROM {_ROWS} WHERE problem IS NOT NULL LIMIT 1"
+    ).fetchall():
+        raise DataError(f"{path}: line {line} has {problem[:200]}.\nExpected {FORMAT}.")
+    cells = ", ".join(f"cells[{i + 1}]" for i in range(len(_TYPES)))
+    [(count,)] = database.execute(f"INSERT INTO log SELECT {cells} FROM {_ROWS}").fetchall()
     if count == 0:
         raise DataError(f"{path} has no rows")
     return count

@@ -56,6 +56,7 @@ def test_a_separate_test_file(tmp_path):
     [
         ("windows.txt", lambda text: "\ufeff" + text.replace("\n", "\r\n")),
         ("gaps.txt", lambda text: text.replace("\n", "\n\n" + "\t" * 39 + "\n", 3) + "\n"),
+        ("mixed.txt", lambda text: text.replace("\n", "\r\n", 5) + "  \n"),
         ("log.txt.gz", lambda text: gzip.compress(text.encode())),
         ("it's [a] *.txt", lambda text: text),
     ],
@@ -70,10 +71,10 @@ def test_files_as_people_save_them(tmp_path, name, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda rows: rows[4].pop(), "(?is)line: 5.*40"),
-        (lambda rows: rows[4].__setitem__(3, "many"), "(?is)line: 5.*many"),
-        (lambda rows: rows[4].__setitem__(0, "2"), "row 5 has the label 2; expected 0 or 1"),
-        (lambda rows: rows[4].__setitem__(0, ""), "row 5 has no label"),
+        (lambda rows: rows[4].pop(), "line 5 has 39 tab-separated"),
+        (lambda rows: rows[4].__setitem__(3, "1.382"), 'line 5 has the count "1.382" in column 4'),
+        (lambda rows: rows[4].__setitem__(0, "2"), 'line 5 has the label "2", not 0 or 1'),
+        (lambda rows: rows.__setitem__(slice(4), [[], [], ["a,b"]]), "line 3 has 1 tab-"),
         (lambda rows: rows.sort(), "test rows hold 60 clicks.*not sorted by label"),
         (lambda rows: rows.clear(), "has no rows"),
     ],

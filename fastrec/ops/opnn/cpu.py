@@ -4,7 +4,7 @@ from torch import Tensor
 
 from fastrec.backend import current
 
-MIN_PACKED_ROWS = 24  # from here on, halving the products pays for packing the weights
+MIN_PACKED_ROWS = 48  # from here on, halving the products pays for packing the weights
 
 
 def prefers_packed(f: Tensor) -> bool:
