@@ -94,6 +94,8 @@ void add_kernels(py::module_& parent, const char* name) {
   module.def("ipnn_backward", K::ipnn_backward, unlocked);
   module.def("opnn_forward", K::opnn_forward, unlocked);
   module.def("opnn_backward", K::opnn_backward, unlocked);
+  module.def("text_cnn_forward", K::text_cnn_forward, unlocked);
+  module.def("text_cnn_backward", K::text_cnn_backward, unlocked);
 }
 
 }  // namespace

@@ -58,6 +58,11 @@ void read(const View& view, Range rows, Range columns, Block<T> to) {
   }
 }
 
+template <class T>
+void read_row(const View& view, Index row, T* to) {
+  read(view, {row, row + 1}, all_columns(view), Block<T>{to, 0});
+}
+
 // As `read`, with zeros after each row up to a whole vector.
 template <class T>
 void read_padded(const View& view, Range rows, Range columns, Block<T> to) {
@@ -142,7 +147,13 @@ class Lookahead {
 
 // Fills a result with zeros, if it is given.
 inline void write_zeros(const View& view) {
-  if (given(view)) clear(view.data, view.size[0] * width(view) * view.item_bytes);
+  if (!given(view)) return;
+  const Index bytes = view.size[0] * width(view) * view.item_bytes;
+  const Index workers = workers_for(bytes, bytes);
+  parallel(workers, [&](Index worker) {
+    const Range own = share(bytes, worker, workers, kLineBytes);
+    clear(view.data + own.begin, own.size());
+  });
 }
 
 }  // namespace

@@ -24,6 +24,12 @@ struct Kernels {
 
   static void opnn_forward(bool packed, View f, View weight, View out, View sum);
   static void opnn_backward(bool packed, View grad, View weight, View sum, View dsum, View dweight);
+
+  static void text_cnn_forward(View tokens, View table, View weight, View bias, View lengths,
+                               Index left, Index right, View out, View where);
+  static void text_cnn_backward(View grad, View tokens, View table, View weight, View lengths,
+                                View where, Index left, Index right, Index frozen_word, View dtable,
+                                View dweight, View dbias);
 };
 
 }  // namespace fastrec

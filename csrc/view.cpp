@@ -1,5 +1,6 @@
 #include "view.h"
 
+#include <cstdio>
 #include <stdexcept>
 #include <string>
 
@@ -25,6 +26,17 @@ void expect_shape(const char* name, const View& view, Shape shape) {
 
 void refuse(const char* name, const char* problem) {
   throw std::invalid_argument(std::string(name) + " " + problem);
+}
+
+void refuse_index(const char* format, long long a, long long b, long long c) {
+  char message[200];
+  std::snprintf(message, sizeof message, format, a, b, c);
+  throw std::out_of_range(message);
+}
+
+void expect_ids(const char* name, const View& view, Shape shape) {
+  if (view.dtype != DType::i32 && view.dtype != DType::i64) refuse(name, "must hold integers");
+  expect_shape(name, view, shape);
 }
 
 void expect_floats(const char* name, const View& view, Shape shape) {

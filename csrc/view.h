@@ -26,10 +26,13 @@ struct Shape {
 // Each throws std::invalid_argument, naming the argument, unless the view is as described.
 void expect_floats(const char* name, const View& view, Shape shape);
 void expect_contiguous(const char* name, const View& view, Shape shape, DType dtype);
+void expect_ids(const char* name, const View& view, Shape shape);
 // A result: contiguous, of any floating type. An optional one may be None.
 void expect_result(const char* name, const View& view, Shape shape);
 void expect_optional_result(const char* name, const View& view, Shape shape);
 
 [[noreturn]] void refuse(const char* name, const char* problem);
+// Throws std::out_of_range, which is Python's IndexError, with three numbers put into `format`.
+[[noreturn]] void refuse_index(const char* format, long long a, long long b, long long c);
 
 }  // namespace fastrec

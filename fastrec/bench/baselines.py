@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import conv1d, conv2d, embedding
 
 Formula = Callable[..., Tensor]
 
@@ -64,6 +65,33 @@ def fm_dense_matrix_vector(z: Tensor, v: Tensor) -> Tensor:
     return 0.5 * ((z @ v).square().sum(1) - z.square() @ v.square().sum(1))
 
 
+def text_cnn_conv1d(tokens: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return conv1d(embedding(tokens, table).mT, weight, bias).relu().max(2).values
+
+
+def text_cnn_conv2d(tokens: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Channels last, which the look-up gives without a copy."""
+    vectors = embedding(tokens, table)[:, None].permute(0, 3, 1, 2)
+    filters = weight[:, :, None].contiguous(memory_format=torch.channels_last)
+    return conv2d(vectors, filters, bias)[:, :, 0].mT.max(1).values.relu()
+
+
+def text_cnn_projected(tokens: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """No convolution at all: fastrec's own idea of projecting each distinct word once."""
+    words, places = torch.compiler.disable(torch.unique)(tokens, return_inverse=True)
+    taps = weight.shape[2]
+    projections = embedding(words, table) @ weight.permute(2, 1, 0)
+    windows = places.unfold(1, taps, 1) + torch.arange(taps, device=tokens.device) * len(words)
+    rows = projections.flatten(0, 1)
+    with torch.no_grad():
+        sums = torch.nn.functional.embedding_bag(windows.flatten(0, 1), rows, mode="sum")
+        best, where = sums.unflatten(0, (len(tokens), -1)).max(1)
+    if rows.requires_grad:
+        winners = windows.gather(1, where[:, :, None].expand(-1, -1, taps))
+        best = rows.gather(0, winners.mT.flatten(0, 1)).unflatten(0, (-1, taps)).sum(1)
+    return (best + bias).relu()
+
+
 @functools.cache
 def compiled(formula: Formula) -> Formula:
-    return torch.compile(formula, fullgraph=True, dynamic=False)
+    return torch.compile(formula, dynamic=False)

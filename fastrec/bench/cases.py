@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fastrec import ops
 from fastrec.bench import baselines as plain
+from fastrec.bench import texts
 from fastrec.bench.baselines import Formula
 
 
@@ -43,6 +44,13 @@ WORKLOADS = {
         ("Bn", "nk"),
         lambda n, k: n * k,
     ),
+    "text_cnn": Workload(
+        ops.text_cnn,
+        (plain.text_cnn_conv1d, plain.text_cnn_conv2d, plain.text_cnn_projected),
+        "BLCFT",
+        ("VC", "FCT", "F"),
+        lambda length, c, f, t: f * t * (length + c),  # the projections depend on the text
+    ),
 }
 
 
@@ -50,6 +58,8 @@ WORKLOADS = {
 class Case:
     op: str
     sizes: tuple[int, ...]
+    trained_table: bool = False  # text_cnn only, as is the next
+    all_different: bool = False
 
     @property
     def workload(self) -> Workload:
@@ -57,18 +67,27 @@ class Case:
 
     def __str__(self) -> str:
         sizes = zip(self.workload.axes, self.sizes, strict=True)
-        return " ".join([self.op, *(f"{axis}={size}" for axis, size in sizes)])
+        name = " ".join([self.op, *(f"{axis}={size}" for axis, size in sizes)])
+        if self.op != "text_cnn":
+            return name
+        words = "all tokens differ" if self.all_different else texts.source()
+        return f"{name}, {'trained' if self.trained_table else 'frozen'}, {words}"
 
     def make_inputs(self, device: str, dtype: torch.dtype) -> list[Tensor]:
         """Seeded random inputs that require gradients."""
         size = dict(zip(self.workload.axes, self.sizes, strict=True))
         generator = torch.Generator(device).manual_seed(0)
-        return [
+        if self.op == "text_cnn":
+            tokens, size["V"] = texts.make(size["B"], size["L"], self.all_different)
+        inputs = [
             torch.randn([size[axis] for axis in axes], generator=generator, device=device)
             .to(dtype)
             .requires_grad_()
             for axes in self.workload.inputs
         ]
+        if self.op == "text_cnn":
+            return [tokens.to(device), inputs[0].requires_grad_(self.trained_table), *inputs[1:]]
+        return inputs
 
     def multiply_adds(self, backward: bool) -> float:
         batch, *rest = self.sizes
@@ -81,6 +100,8 @@ HEADLINE = [
     Case("opnn", (4096, 39, 16, 400)),
     Case("fm", (4096, 39, 16)),
     Case("fm_dense", (4096, 256, 32)),
+    Case("text_cnn", (128, 500, 300, 100, 3)),
+    Case("text_cnn", (128, 500, 300, 100, 3), trained_table=True),
 ]
 
 # Sizes that fill no vector or tile evenly, and small batches.
@@ -94,4 +115,7 @@ NEIGHBOURS = [
     Case("fm", (32, 26, 16)),
     Case("fm_dense", (4001, 251, 30)),
     Case("fm_dense", (32, 100, 8)),
+    Case("text_cnn", (128, 500, 300, 100, 3), all_different=True),
+    Case("text_cnn", (61, 333, 101, 77, 5)),
+    Case("text_cnn", (1, 50, 300, 100, 3)),
 ]

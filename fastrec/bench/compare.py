@@ -28,6 +28,7 @@ class Trial:
         torch.compiler.reset()  # or shapes pile up until the compiler gives up on a formula
         self.case, self.device, self.dtype = case, device, dtype
         self.inputs = case.make_inputs(device, dtype)
+        self.trained = [x for x in self.inputs if x.requires_grad]
         self.grad = torch.randn_like(case.workload.ours(*self.inputs))
 
     def run(self, formula: Formula, backward: bool) -> list[Tensor]:
@@ -35,12 +36,16 @@ class Trial:
             out = formula(*self.inputs)
         if not backward:
             return [out]
-        return [out.detach(), *torch.autograd.grad(out, self.inputs, self.grad)]
+        return [out.detach(), *torch.autograd.grad(out, self.trained, self.grad)]
 
     def step(self, formula: Formula, backward: bool) -> timing.Step:
         """A call to time, once the formula is seen to agree with fastrec."""
-        expected = self.run(self.case.workload.ours, backward)
-        for theirs, ours in zip(self.run(formula, backward), expected, strict=True):
+        pairs = list(
+            zip(*(self.run(f, backward) for f in (formula, self.case.workload.ours)), strict=True)
+        )
+        # Rounding to a half type moves maxima to other positions, and their gradients with them.
+        moved = self.case.op == "text_cnn" and self.dtype != torch.float32
+        for theirs, ours in pairs[:1] if moved else pairs:
             error = (theirs.float() - ours.float()).norm()
             if not error <= AGREEMENT[self.dtype] * ours.float().norm():
                 raise ArithmeticError(f"{self.case}: {formula.__name__} and fastrec disagree")
@@ -48,8 +53,8 @@ class Trial:
 
     def bytes_moved(self, backward: bool) -> int:
         """The least traffic: inputs and result once, and going back, those and the gradients."""
-        inputs = sum(x.nbytes for x in self.inputs)
-        return (3 * inputs + 2 * self.grad.nbytes) if backward else inputs + self.grad.nbytes
+        forward = sum(x.nbytes for x in (*self.inputs, self.grad))
+        return 2 * forward + sum(x.nbytes for x in self.trained) if backward else forward
 
 
 @dataclass(frozen=True)

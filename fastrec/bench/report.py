@@ -12,7 +12,7 @@ from fastrec.backend import current
 from fastrec.bench.compare import OURS, Comparison
 
 SHORT_HEADER = ["", "fastrec ms", "× usual", "× best plain"]
-LONG_HEADER = [*SHORT_HEADER, "best plain is", "of roof", "peak MB: fastrec, best plain"]
+LONG_HEADER = [*SHORT_HEADER, "of roof", "peak MB: fastrec, best plain", "plain ms, fastest first"]
 
 
 def machine(device: str) -> str:
@@ -33,7 +33,9 @@ def short_row(row: Comparison) -> list[str]:
 def long_row(row: Comparison) -> list[str]:
     peaks = ["?" if peak is None else f"{peak / 1e6:.0f}" for peak in row.peak_bytes.values()]
     roof = f"{row.roof_seconds / row.seconds[OURS]:.0%}"
-    return [*short_row(row), row.best, roof, ", ".join(peaks)]
+    plain = sorted((seconds, name) for name, seconds in row.seconds.items() if name != OURS)
+    times = "; ".join(f"{name} {seconds * 1e3:.3g}" for seconds, name in plain)
+    return [*short_row(row), roof, ", ".join(peaks), times]
 
 
 def markdown(rows: list[Comparison]) -> str:
@@ -41,7 +43,7 @@ def markdown(rows: list[Comparison]) -> str:
     lines = []
     for dtype, backward in sorted({(r.dtype, r.backward) for r in rows}, reverse=True):
         chosen = [long_row(r) for r in rows if (r.dtype, r.backward) == (dtype, backward)]
-        rule = ["---", *["---:"] * (len(LONG_HEADER) - 1)]
+        rule = ["---", *["---:"] * (len(LONG_HEADER) - 2), "---"]
         lines += [f"## {'Forward and backward' if backward else 'Forward alone'}, {dtype}", ""]
         lines += [f"| {' | '.join(cells)} |" for cells in (LONG_HEADER, rule, *chosen)] + [""]
     return "\n".join(lines)

@@ -5,7 +5,7 @@ import importlib.metadata
 import typer
 
 from fastrec import backend
-from fastrec.cli import bench, train
+from fastrec.cli import bench, deepconn, pnn
 
 app = typer.Typer(
     help="Fast layers for feature-interaction recommenders.",
@@ -13,7 +13,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.add_typer(train.app, name="train")
+train = typer.Typer(
+    help="Train a model and score it beside a simple baseline.", no_args_is_help=True
+)
+train.command()(pnn.pnn)
+train.command()(deepconn.deepconn)
+app.add_typer(train, name="train")
 app.command()(bench.bench)
 
 

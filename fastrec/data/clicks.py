@@ -4,21 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fastrec.data import DataError
+from fastrec.data.rows import Rows
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1  # of the rows that are left
-
-
-@dataclass(frozen=True)
-class Rows:
-    inputs: tuple[Tensor, ...]  # a model's arguments, each with one entry for each row
-    targets: Tensor
-
-    def __len__(self) -> int:
-        return len(self.targets)
 
 
 @dataclass(frozen=True)

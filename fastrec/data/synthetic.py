@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from fastrec.data.clicks import ClickData, click_data, split_log
+from fastrec.data.reviews import Reviews
 
 
 def _popular_ids(generator: np.random.Generator, size: int, count: int) -> np.ndarray:
@@ -35,3 +36,34 @@ def synthetic_clicks(rows: int = 60_000, fields: int = 8, seed: int = 0) -> Clic
     logits = sum(weight * effect / np.std(effect) for weight, effect in effects) - 1.5
     labels = generator.logistic(size=rows) < logits
     return click_data("synthetic click log", sizes, ids, labels, split_log(rows, seed))
+
+
+def synthetic_reviews(
+    count: int = 6000, users: int = 1500, items: int = 500, seed: int = 0
+) -> Reviews:
+    """Reviews in made-up words that give away how kind the user is, and how good the item.
+
+    Users also like some topics more than others, and write about them. Many have few reviews.
+    """
+    generator = np.random.default_rng(seed)
+    topics = 4
+    kindness, quality = generator.normal(0, 0.6, users), generator.normal(0, 0.6, items)
+    favourite, topic = (
+        generator.integers(topics, size=users),
+        generator.integers(topics, size=items),
+    )
+    user, item = _popular_ids(generator, users, count), _popular_ids(generator, items, count)
+    liking = 3.3 + kindness[user] + quality[item] + 0.8 * (favourite[user] == topic[item])
+    ratings = np.clip(np.round(liking + generator.normal(0, 0.4, count)), 1, 5).astype(np.float32)
+
+    def text(u: int, i: int) -> str:
+        tone, verdict = (
+            round(2 * x + generator.normal(0, 0.3)) + 9 for x in (kindness[u], quality[i])
+        )
+        telling = [f"tone{tone}", f"verdict{verdict}", f"likes{favourite[u]}", f"about{topic[i]}"]
+        filler = [f"word{w}" for w in _popular_ids(generator, 500, int(generator.integers(5, 25)))]
+        return " ".join(generator.permutation(telling + filler))
+
+    texts = [text(u, i) for u, i in zip(user, item, strict=True)]
+    names = [f"user{u}" for u in user], [f"item{i}" for i in item]
+    return Reviews("synthetic reviews", *names, ratings, texts)

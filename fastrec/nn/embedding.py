@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fastrec.nn._arguments import Device, parameter, size
+from fastrec.ops._checks import expect_device, expect_ids
 from fastrec.ops._field_rows import field_rows
 
 
@@ -44,16 +45,12 @@ class FieldEmbedding(nn.Module):
         self.offsets.copy_(torch.tensor([0, *itertools.accumulate(self.sizes)]))
 
     def forward(self, ids: Tensor) -> Tensor:
-        if ids.dtype not in (torch.int64, torch.int32):
-            raise TypeError(f"FieldEmbedding: ids has dtype {ids.dtype}; expected int64 or int32")
-        if ids.dim() != 2 or ids.shape[1] != len(self.sizes):
+        expect_ids("FieldEmbedding", "ids", ids, "batch", "fields")
+        expect_device("FieldEmbedding", "ids", ids, "weight", self.weight)
+        if ids.shape[1] != len(self.sizes):
             raise ValueError(
                 f"FieldEmbedding: ids has shape {list(ids.shape)}; "
                 f"expected [batch, {len(self.sizes)}]"
-            )
-        if ids.device != self.weight.device:
-            raise ValueError(
-                f"FieldEmbedding: ids is on {ids.device}; expected {self.weight.device}"
             )
         rows = field_rows(ids, self.offsets)
         return nn.functional.embedding(rows, self.weight, sparse=self.sparse)

@@ -32,11 +32,15 @@ class Operation:
     """
 
     name: str
-    inputs: tuple[str, ...]
+    inputs: tuple[str, ...]  # "bias?" may be None
     options: tuple[str, ...] = ()  # as in a schema: "bool squared"
     saved: tuple[str, ...] = ()  # names for what `save` returns
     result_count = 1  # results after the first only serve the backward pass
-    follows_autocast = True  # as a matrix product does
+    leader = 0  # the input whose dtype the result has
+
+    def autocast(self, *args: Any) -> tuple[Any, ...]:
+        """The arguments under autocast: by default, cast as those of a matrix product are."""
+        return tuple(map(autocast_to, args))
 
     def check(self, *args: Any) -> None:
         """Raises if the arguments do not fit together."""
@@ -61,7 +65,7 @@ class Operation:
     def __init__(self) -> None:
         self._count = len(self.inputs)
         self._cpu = importlib.import_module(f"{type(self).__module__}.cpu")
-        tensors = [f"Tensor {name}" for name in self.inputs]
+        tensors = [f"Tensor{'?' * name.endswith('?')} {name.rstrip('?')}" for name in self.inputs]
         saved = [f"Tensor? {name}" for name in self.saved]
         self._forward_op = _define(
             self.name, [*tensors, *self.options], self.result_count, self._forward
@@ -83,10 +87,10 @@ class Operation:
         self._function: Any = type(f"fastrec_{self.name}", (torch.autograd.Function,), rule)
 
     def __call__(self, *args: Any) -> Tensor:
-        if self.follows_autocast and torch._C._is_any_autocast_enabled():
-            args = tuple(map(_autocast, args))
+        if torch._C._is_any_autocast_enabled():
+            args = self.autocast(*args)
         self.check(*args)
-        if not _has_kernel(args[0]):
+        if not _has_kernel(args[self.leader]):
             return self._plain(*args)
         if torch.compiler.is_compiling():
             results = self._forward_op(*args)
@@ -99,8 +103,8 @@ class Operation:
 
     def _plain(self, *args: Any) -> Tensor:
         """The reference formula, with the kernels' float32 sums."""
-        first = args[0]
-        wide = [x.to(accumulator(x)) if isinstance(x, Tensor) else x for x in args]
+        first = args[self.leader]
+        wide = [x.to(accumulator(x)) if _is_float(x) else x for x in args]
         with _no_autocast(first.device.type):
             return self.reference(*wide).to(first.dtype)
 
@@ -184,7 +188,7 @@ class Operation:
         again = torch.is_grad_enabled()
         with torch.enable_grad(), _no_autocast(grad.device.type):
             # Fresh views, or an input that was computed from another would be counted twice.
-            views = [x.view_as(x) for x in inputs]
+            views = [x if x is None else x.view_as(x) for x in inputs]
             result = self._plain(*views, *options)
             return torch.autograd.grad(
                 result, [views[i] for i in indices], grad, create_graph=again
@@ -231,10 +235,13 @@ def _autocasting(device_type: str) -> bool:
     return device_type != "meta" and torch.is_autocast_enabled(device_type)
 
 
-def _autocast(value: Any) -> Any:
-    if not isinstance(value, Tensor) or not value.is_floating_point():
-        return value
-    if value.dtype == torch.float64 or not _autocasting(value.device.type):
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def autocast_to(value: Any) -> Any:
+    """`value` in the autocast dtype of its device, if it is a tensor that autocast would cast."""
+    if not _is_float(value) or value.dtype == torch.float64 or not _autocasting(value.device.type):
         return value
     return value.to(torch.get_autocast_dtype(value.device.type))
 

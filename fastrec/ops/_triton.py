@@ -3,6 +3,9 @@
 Model sizes are compile-time constants and the batch size is not, so a new batch compiles nothing.
 """
 
+import contextlib
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy
@@ -59,6 +62,45 @@ def partial_sums(result: Tensor, tiles: int, steps: int) -> Tensor:
     """
     parts = max(1, min(steps, PROGRAMS // max(tiles, 1)))
     return result.new_empty((parts, *result.shape), dtype=torch.float32)
+
+
+class Alarm:
+    """How a kernel reports a value out of range, with no wait for the GPU.
+
+    The kernel writes to pinned host memory, and gives NaN for the row. The error is raised by the
+    first call that finds the report, which on a GPU is usually the next one.
+    """
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    @functools.cached_property
+    def _report(self) -> Tensor:
+        """The offending value, and the limit plus 1; zeros until then."""
+        with torch.inference_mode(False):
+            return torch.zeros(
+                2, dtype=torch.int64, device="cpu", pin_memory=torch.cuda.is_available()
+            )
+
+    @contextlib.contextmanager
+    def armed(self) -> Iterator[Tensor]:
+        yield self._report
+        if self._report.numpy()[1]:
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()  # so that the report is whole
+            value, limit = self._report.tolist()
+            self._report.zero_()
+            raise IndexError(self._message.format(value=value, limit=limit - 1))
+
+
+@triton.jit
+def sound_alarm(report, values, limit, end, mask):
+    """Whether any of the masked `values` is negative or reaches `end`. Reports one if so."""
+    bad = ((values < 0) | (values >= end)) & mask
+    same = tl.zeros(values.shape, tl.int32)
+    tl.store(report + same, values.to(tl.int64), bad)
+    tl.store(report + same + 1, tl.cast(limit, tl.int64) + 1, bad)
+    return tl.max(bad.to(tl.int32)) > 0
 
 
 @triton.jit

@@ -8,7 +8,8 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
-from fastrec.data.clicks import ClickData, Rows
+from fastrec.data.clicks import ClickData
+from fastrec.data.rows import Rows
 from fastrec.models import PNN
 from fastrec.train.loop import Schedule, Watcher, fit, predict
 from fastrec.train.settings import PnnSettings

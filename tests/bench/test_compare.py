@@ -9,7 +9,7 @@ from tests.compare import assert_close
 
 @pytest.mark.parametrize("op", WORKLOADS)
 def test_every_baseline_computes_the_same_function(op):
-    case = Case(op, tuple(range(5, 5 + len(WORKLOADS[op].axes))))
+    case = Case(op, tuple(range(9, 3, -1))[: len(WORKLOADS[op].axes)], trained_table=True)
     trial = Trial(case, dtype=torch.float64)
     ours, *others = contenders(case, with_compile=False).values()
     for formula in others:

@@ -61,3 +61,38 @@ def test_bench_reports_every_contender():
         [row] = run_json("bench", "--seconds", 0)["rows"]
         assert "fm B=8 N=3 M=4" in run("bench", "--seconds", 0).stdout
     assert list(row["seconds"]) == ["fastrec", "squares"]
+
+
+SMALL_DEEPCONN = ("train", "deepconn", "--dim", 16, "--filters", 16, "--length", 60)
+
+
+def test_deepconn_reports_by_review_count():
+    result = run_json("train", "deepconn", "--dim", 64, "--length", 100, "--batch-size", 64)
+    assert result["test"]["mse"] < result["baseline"]["mse"] < result["mean"]["mse"]
+    groups = result["test"]["by_user_reviews"].values()
+    pooled = sum(g["rows"] * g["mse"] for g in groups) / sum(g["rows"] for g in groups)
+    assert pooled == pytest.approx(result["test"]["mse"])
+
+
+def test_one_command_trains_every_variant_over_several_seeds():
+    shown = run(*SMALL_DEEPCONN, "--epochs", 1, "--variant", "all", "--seeds", 2).stdout
+    assert shown.count("±") == 9
+    for name in (
+        "global mean",
+        "item biases",
+        "+ biases",
+        "-User",
+        "-Item",
+        "-TFIDF",
+        "-Random",
+        "-DP",
+    ):
+        assert name in shown
+
+
+@pytest.mark.slow
+def test_deepconn_on_real_reviews(real_data):
+    path = real_data / "reviews" / "Musical_Instruments_5.json.gz"
+    result = run_json("train", "deepconn", path, "--seeds", 5)
+    assert result["test"]["mse"] <= result["baseline"]["mse"]
+    assert result["paper"]["mse"] < result["mean"]["mse"]

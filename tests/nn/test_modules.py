@@ -26,6 +26,7 @@ MODULES = {
     "FM": (lambda **_: nn.FM(reduce=False), embeddings),
     "DenseFM": (partial(nn.DenseFM, 5, 3), lambda: [torch.randn(6, 5)]),
     "FieldEmbedding": (partial(nn.FieldEmbedding, [3, 9], 4), ids),
+    "TextCNN": (partial(nn.TextCNN, 3, 4, 8, (1, 3)), ids),
     "PNN": (partial(models.PNN, [3, 9], 4, [8, 6], product="both"), ids),
 }
 pytestmark = pytest.mark.parametrize(("build", "inputs"), MODULES.values(), ids=MODULES)

@@ -2,6 +2,8 @@
 
 import itertools
 
+import torch
+
 
 def ipnn(f, theta, squared):
     total = 0
@@ -26,3 +28,20 @@ def fm(f, reduce):
 def fm_dense(z, v):
     pairs = itertools.combinations(range(z.shape[1]), 2)
     return sum((v[i] * v[j]).sum() * z[:, i] * z[:, j] for i, j in pairs)
+
+
+def text_cnn(tokens, table, weight, bias, padding):
+    taps, results = weight.shape[2], []
+    for text, f in itertools.product(tokens.tolist(), range(len(weight))):
+        words = dict(enumerate(text, padding))  # by position; elsewhere lie zero vectors
+        nothing = table.new_zeros(())
+        scores = [
+            sum(
+                (weight[f, :, t] @ table[words[p + t]] for t in range(taps) if p + t in words),
+                nothing,
+            )
+            for p in range(max(len(text) + 2 * padding - taps + 1, 1))
+        ]
+        best = scores[torch.stack(scores).argmax()] + bias[f]
+        results.append(nothing if best <= 0 else best)
+    return torch.stack(results).view(len(tokens), len(weight))

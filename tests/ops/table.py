@@ -27,23 +27,37 @@ class Entry:
     awkward: tuple[tuple[int, ...], ...]  # sizes that cross tile edges in every back end
     large: tuple[tuple[int, ...], ...]  # enough for several blocks and threads
     options: dict = field(default_factory=dict)
+    bare: Callable | None = None  # the registered operator's arguments, where they differ
     packed: bool | None = None  # forces one of the C++ routes
 
     def __str__(self):
         route = {None: [], True: ["packed"], False: ["direct"]}[self.packed]
-        return "-".join([self.op, *(f"{k}={v}" for k, v in self.options.items() if not v), *route])
+        return "-".join(
+            [self.op, *(f"{k}={v}" for k, v in self.options.items() if v is not True), *route]
+        )
 
     def __call__(self, *inputs):
         return getattr(ops, self.op)(*inputs, **self.options)
 
     def reference(self, *inputs):
         module = importlib.import_module(f"fastrec.ops.{self.op}.reference")
-        return getattr(module, self.op)(*inputs, **self.options)
+        [formula] = [f for name, f in vars(module).items() if name.endswith(self.op)]
+        return formula(*self.arguments(inputs))
+
+    def arguments(self, inputs):
+        return (
+            self.bare(*inputs, **self.options) if self.bare else (*inputs, *self.options.values())
+        )
 
     def make(self, sizes=None, dtype=torch.float32, device="cpu"):
         size = dict(zip(self.axes, sizes or self.small, strict=True))
         shapes = [[size[axis] for axis in axes] for axes in self.inputs.values()]
-        return [torch.randn(shape).to(device, dtype).requires_grad_() for shape in shapes]
+        return [
+            torch.randint(size["V"], shape).to(device)
+            if name == "tokens"
+            else (torch.randn(shape) + (name == "bias")).to(device, dtype).requires_grad_()
+            for name, shape in zip(self.inputs, shapes, strict=True)
+        ]
 
     def route(self):
         if self.packed is None:
@@ -86,6 +100,21 @@ _fm_dense = partial(
     ((1021, 256, 32), (203, 1001, 7), (301, 9, 130)),
 )  # fmt: skip
 
+
+def _text_cnn_eager(tokens, table, weight, bias, padding):
+    vectors = torch.nn.functional.embedding(tokens, table).mT
+    return torch.nn.functional.conv1d(vectors, weight, bias, padding=padding).relu().max(2).values
+
+
+_text_cnn = partial(
+    Entry, "text_cnn", "BLVCFT", {"tokens": "BL", "table": "VC", "weight": "FCT", "bias": "F"},
+    oracles.text_cnn, _text_cnn_eager,
+    (5, 6, 19, 3, 4, 2),
+    ((7, 13, 29, 10, 17, 3), (2, 70, 500, 33, 5, 1), (2, 3, 7, 131, 67, 5)),
+    ((33, 200, 900, 150, 100, 3), (300, 90, 90000, 5, 130, 4)),
+    bare=lambda *inputs, padding: (*inputs, None, padding, padding, None),
+)  # fmt: skip
+
 ENTRIES = [
     _ipnn({"squared": True}),
     _ipnn({"squared": False}),
@@ -93,6 +122,8 @@ ENTRIES = [
     _fm({"reduce": True}),
     _fm({"reduce": False}),
     _fm_dense(),
+    _text_cnn({"padding": 0}),
+    _text_cnn({"padding": 2}),
 ]
 ROUTES = [
     variant
@@ -110,5 +141,6 @@ every_entry = pytest.mark.parametrize("entry", ENTRIES, ids=str)
 def edge_sizes(entry):
     """The small sizes with 0 or 1 on each axis in turn, and then 1 on all."""
     for axis, size in itertools.product(range(len(entry.small)), (0, 1)):
-        yield (*entry.small[:axis], size, *entry.small[axis + 1 :])
+        if size > 0 or entry.axes[axis] not in "VT":  # tokens need a word, and a window a tap
+            yield (*entry.small[:axis], size, *entry.small[axis + 1 :])
     yield (1,) * len(entry.small)

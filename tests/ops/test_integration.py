@@ -36,12 +36,12 @@ def test_kernels_run_and_skip_unneeded_gradients(entry, kernel, no_formula):
     assert f"fastrec::{entry.op}" in calls.results
     gradients = calls.results[f"fastrec::{entry.op}_backward"]
     gradients = [gradients] if len(inputs) == 1 else gradients
-    assert [g.numel() > 0 for g in gradients] == [x.requires_grad for x in inputs]
+    assert [g.numel() > 0 for g in gradients][: len(inputs)] == [x.requires_grad for x in inputs]
 
 
 def test_opcheck(entry, kernel):
     operator = getattr(torch.ops.fastrec, entry.op).default
-    torch.library.opcheck(operator, (*entry.make(device=kernel.device), *entry.options.values()))
+    torch.library.opcheck(operator, entry.arguments(entry.make(device=kernel.device)))
 
 
 def test_compiles_whole_with_a_dynamic_batch(entry, kernel, no_formula):
@@ -64,8 +64,10 @@ def test_gradcheck_and_gradgradcheck(entry):
 def test_second_derivative_where_inputs_share_a_source(entry, kernel):
     def penalty(function):
         def run(*inputs):
-            linked = [inputs[0], *(x * inputs[0].mean() for x in inputs[1:])]
-            (slope,) = torch.autograd.grad(function(*linked).sum(), inputs[0], create_graph=True)
+            source = next(x for x in inputs if x.requires_grad)
+            linked = [x if x is source or not x.requires_grad else x * source.std() for x in inputs]
+            out = function(*linked).square().sum()
+            (slope,) = torch.autograd.grad(out, source, create_graph=True)
             return slope
 
         return run
@@ -74,19 +76,25 @@ def test_second_derivative_where_inputs_share_a_source(entry, kernel):
 
 
 def test_func_grad_and_vmap(entry, kernel):
-    first, *rest = entry.make(device=kernel.device)
-    _, (out, slope, *_) = evaluate(entry, [first, *rest], torch.ones_like(entry(first, *rest)))
-    assert_close([torch.func.grad(lambda x: entry(x, *rest).sum())(first)], [slope])
-    assert_close([torch.vmap(lambda row: entry(row[None], *rest)[0])(first)], [out])
-    per_row = torch.vmap(torch.func.grad(lambda row: entry(row[None], *rest).sum()))(first)
-    assert_close([per_row], [slope])
+    inputs = entry.make(device=kernel.device)
+    trained = tuple(index for index, x in enumerate(inputs) if x.requires_grad)
+    _, (out, *slopes) = evaluate(entry, inputs, torch.ones_like(entry(*inputs)))
+    assert_close(torch.func.grad(lambda *x: entry(*x).sum(), trained)(*inputs), slopes)
+
+    def one(row, *rest):
+        return entry(row[None], *rest)[0]
+
+    axes = (0, *[None] * (len(inputs) - 1))
+    assert_close([torch.vmap(one, axes)(*inputs)], [out])
+    per_row = torch.vmap(torch.func.grad(lambda *x: one(*x).sum(), trained), axes)(*inputs)
+    assert_close([x if i == 0 else x.sum(0) for i, x in zip(trained, per_row, strict=True)], slopes)
 
 
 def test_forward_mode_without_gradients(entry):
-    first, *rest = (x.detach() for x in entry.make())
+    *rest, last = (x.detach() for x in entry.make())
     with forward_ad.dual_level():
-        dual = forward_ad.make_dual(first, torch.randn_like(first))
-        ours, theirs = (forward_ad.unpack_dual(f(dual, *rest))[1] for f in (entry, entry.reference))
+        dual = forward_ad.make_dual(last, torch.randn_like(last))
+        ours, theirs = (forward_ad.unpack_dual(f(*rest, dual))[1] for f in (entry, entry.reference))
     assert_close([ours], [theirs])
 
 
@@ -105,16 +113,16 @@ def test_activation_checkpointing(entry, kernel, reentrant):
     out = checkpoint(entry, *inputs, use_reentrant=reentrant)
     grad, expected = evaluate(entry, inputs)
     out.backward(grad)
-    assert all(map(torch.equal, [out, *(x.grad for x in inputs)], expected))
+    assert all(map(torch.equal, [out, *(x.grad for x in inputs if x.requires_grad)], expected))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_autocast_with_float32_parameters(entry, kernel, dtype, no_formula):
-    first, *parameters = entry.make(entry.awkward[0], device=kernel.device)
-    inputs = [first.detach().to(dtype).requires_grad_(), *parameters]
+    first, *parameters = entry.make(entry.awkward[0], dtype, kernel.device)
+    inputs = [first, *(x.detach().float().requires_grad_() for x in parameters)]
     with torch.autocast(kernel.device, dtype):
         grad, values = evaluate(entry, inputs)
-    assert [x.dtype for x in values] == [dtype, *(x.dtype for x in inputs)]
+    assert [x.dtype for x in values] == [dtype, *(x.dtype for x in inputs if x.requires_grad)]
     for value, truth in zip(values, in_float64(entry.reference, inputs, grad), strict=True):
         assert error(value, truth) < torch.finfo(dtype).eps
 

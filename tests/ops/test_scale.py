@@ -28,6 +28,7 @@ def test_scratch_stays_within_the_size_of_the_data(case, device):
 def test_offsets_past_32_bits(entry, kernel):
     """Rows 2³⁰ values apart. On the CPU, pages that are never touched cost nothing."""
     first, *rest = entry.make((4, *entry.small[1:]), torch.float16, kernel.device)
+    first = first if first.is_floating_point() else first.int()
     room = torch.empty(4, 2**30, dtype=first.dtype, device=kernel.device)
     spread = room[:, : first[0].numel()].view_as(first).copy_(first.detach())
     grad, expected = evaluate(entry, [first, *rest])

@@ -116,13 +116,21 @@ def test_each_gradient_alone(route, backend):
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf], ids=str)
 def test_non_finite_values_reach_what_they_do_in_pytorch(route, backend, poison):
+    if backend.name == "reference":
+        pytest.skip("the formula is PyTorch")
     for target in range(len(route.inputs) + 1):
         inputs = route.make(device=backend.device)
         grad = torch.randn_like(route(*inputs))
         tensor = [*inputs, grad][target].detach()
+        if not tensor.is_floating_point():
+            continue
         tensor[(1,) * tensor.dim()] = poison
         _, values = evaluate(route, inputs, grad)
-        expected = in_float64(route.reference, inputs, grad)
+        # PyTorch's convolution also spoils the gradients of windows that lost, through 0 * NaN.
+        exact = (
+            partial(route.oracle, **route.options) if route.op == "text_cnn" else route.reference
+        )
+        expected = in_float64(exact, inputs, grad)
         usual = in_float64(partial(route.eager, **route.options), inputs, grad)
         for value, truth, other in zip(values, expected, usual, strict=True):
             # The usual FM formulas also spoil a feature's own gradient, through x - x.

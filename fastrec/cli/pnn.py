@@ -1,4 +1,4 @@
-"""`fastrec train`"""
+"""`fastrec train pnn`"""
 
 import dataclasses
 import json
@@ -9,19 +9,22 @@ import torch
 import typer
 
 from fastrec import backend
-from fastrec.cli.common import Device, Json, console, explained, print_table
+from fastrec.cli.common import (
+    BatchSize,
+    Device,
+    Dropout,
+    Epochs,
+    Json,
+    LearningRate,
+    Seed,
+    console,
+    explained,
+    print_table,
+)
 from fastrec.cli.progress import progress
 from fastrec.data import DataError
 from fastrec.train.loop import Diverged
 from fastrec.train.settings import PnnSettings
-
-app = typer.Typer(help="Train a model and score it beside a simple baseline.", no_args_is_help=True)
-
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the split and the weights.")]
-Epochs = Annotated[int, typer.Option(min=1, help="At most; the best one is kept.")]
-BatchSize = Annotated[int, typer.Option(min=1, help="Rows in one step.")]
-LearningRate = Annotated[float, typer.Option("--learning-rate", "--lr", min=0, help="Step size.")]
-Dropout = Annotated[float, typer.Option(min=0, max=1, help="Share of units dropped in training.")]
 
 
 def _widths(text: str) -> tuple[int, ...]:
@@ -31,7 +34,6 @@ def _widths(text: str) -> tuple[int, ...]:
     return tuple(map(int, parts))
 
 
-@app.command()
 def pnn(
     data: Annotated[
         Path | None, typer.Argument(help="A Criteo click log. Without one, a synthetic log.")

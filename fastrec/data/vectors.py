@@ -1,0 +1,61 @@
+"""Word vectors for a vocabulary: from a word2vec or GloVe file, or trained on the reviews."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import smart_open
+import torch
+from gensim.models import KeyedVectors, Word2Vec
+from torch import Tensor
+
+from fastrec.data import DataError
+from fastrec.data.words import UNKNOWN, Vocabulary, fold
+
+
+def train_vectors(
+    texts: Sequence[list[str]], vocabulary: Vocabulary, dim: int, seed: int
+) -> Tensor:
+    known = [[word for word in text if word in vocabulary.ids] for text in texts]
+    # More workers would make the result depend on their timing.
+    model = Word2Vec(known, vector_size=dim, min_count=1, seed=seed, workers=1)
+    return _table(model.wv, vocabulary, seed)[0]
+
+
+def read_vectors(path: Path, vocabulary: Vocabulary, seed: int) -> tuple[Tensor, int]:
+    """The table, and how many of the vocabulary's words the file has. `.bin` files are binary."""
+    if not path.is_file():
+        raise DataError(f"{path} is not a file")
+    name = str(path.resolve())
+    try:
+        with smart_open.open(name, "rb") as file:
+            first = file.readline(1 << 20).split()
+        counted = len(first) == 2 and first[1].isdigit()  # GloVe files have no such line
+        found = KeyedVectors.load_word2vec_format(
+            name, binary=".bin" in path.suffixes, no_header=not counted, unicode_errors="replace"
+        )
+    except (ValueError, EOFError, OSError, TypeError) as error:
+        raise DataError(f"{path} cannot be read as word2vec or GloVe vectors: {error}") from None
+    table, matched = _table(found, vocabulary, seed)
+    if not matched or not table.isfinite().all():
+        problem = "vectors that are not finite" if matched else "none of the reviews' words"
+        raise DataError(f"{path} has {problem}")
+    return table, matched
+
+
+def _table(vectors: KeyedVectors, vocabulary: Vocabulary, seed: int) -> tuple[Tensor, int]:
+    """Vectors are centred and scaled to length 1, so that one learning rate suits any source.
+
+    Words without a vector get a random one, and the unknown word gets zeros.
+    """
+    rows: dict[int, int] = {}
+    for row, word in enumerate(vectors.index_to_key):
+        if word and (id_ := vocabulary.ids.get(fold(word))):
+            rows.setdefault(id_, row)  # files list the commonest spelling first
+    dim = vectors.vector_size
+    table = np.random.default_rng(seed).normal(0, dim**-0.5, (len(vocabulary), dim))
+    table[UNKNOWN] = 0
+    if rows:
+        found = vectors.vectors[list(rows.values())] - vectors.vectors.mean(0)
+        table[list(rows)] = found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)
+    return torch.from_numpy(table).float(), len(rows)

@@ -1,0 +1,152 @@
+"""Deep cooperative neural networks (Zheng, Noroozi and Yu 2017): ratings from review text."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fastrec import ops
+from fastrec.models.towers import IdTower, TextTower, TfidfTower
+from fastrec.nn import DenseFM
+from fastrec.nn._arguments import Device, choice, parameter, size
+
+
+class DeepCoNN(nn.Module):
+    """A user's and an item's documents, as tokens `[B, L]`, to ratings `[B]`.
+
+    With z = (x_user, y_item) from the two towers, rating = w₀ + wᵀz + `fm_dense(z, v)`.
+
+    `vectors` is the `[words, dim]` table of word vectors, frozen unless `train_vectors` is set.
+    `variant` is `"full"`, or one from the paper: `"user"` or `"item"` replace that tower by a
+    matrix; `"tfidf"` takes `idf` `[words]` in place of vectors; `"random"` draws the vectors anew;
+    `"dp"` scores by w₀ + ⟨x, y⟩. `biases` adds a term for each user and item, unlike the paper.
+    Matrices and biases need the numbers of `users` and `items`, and ids in each call. Id 0
+    stands for an unknown one, as does leaving the ids out.
+
+    >>> model = DeepCoNN(torch.randn(1000, 50))
+    >>> model(torch.randint(1000, (2, 30)), torch.randint(1000, (2, 40))).shape
+    torch.Size([2])
+    """
+
+    VARIANTS = ("full", "user", "item", "tfidf", "random", "dp")
+    text_share: Tensor  # what the towers' part of a rating is multiplied by: 1 until `blend`
+
+    def __init__(
+        self,
+        vectors: Tensor,
+        *,
+        filters: int = 100,
+        window: int = 3,
+        latent: int = 50,
+        rank: int = 8,
+        dropout: float = 0.5,
+        train_vectors: bool = False,
+        variant: str = "full",
+        idf: Tensor | None = None,
+        biases: bool = False,
+        users: int = 0,
+        items: int = 0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.variant = choice(self, "variant", variant, self.VARIANTS)
+        self.latent = size(self, "latent", latent)
+        if not isinstance(vectors, Tensor) or vectors.dim() != 2:
+            raise ValueError("DeepCoNN: vectors must be a tensor of shape [words, dim]")
+        if variant == "tfidf" and idf is None:
+            raise ValueError("DeepCoNN: the tfidf variant needs idf, a weight for each word")
+        table = vectors.detach().to(device=device, dtype=dtype, copy=True)
+        if variant == "random":
+            table.normal_().mul_(vectors.std().to(table))
+        embedding = nn.Embedding.from_pretrained(table, freeze=not train_vectors)
+        like: dict[str, Any] = {"device": table.device, "dtype": table.dtype}
+        counts = {"user": users, "item": items}
+
+        def tower(side: str) -> nn.Module:
+            if variant == side:
+                return IdTower(size(self, f"{side}s", counts[side]), latent, dropout, table)
+            if variant == "tfidf" and idf is not None:
+                return TfidfTower(idf.to(table), filters, latent, dropout)
+            return TextTower(embedding, filters, window, latent, dropout)
+
+        self.towers = nn.ModuleDict({side: tower(side) for side in counts})
+        self.offset = parameter(**like)
+        self.linear = None if variant == "dp" else parameter(2 * latent, **like)
+        self.fm = None if variant == "dp" else DenseFM(2 * latent, rank, **like)
+        self.biases = nn.ModuleDict(
+            {
+                side: nn.Embedding(size(self, f"{side}s", count), 1, padding_idx=0, **like)
+                for side, count in counts.items()
+                if biases
+            }
+        )
+        self.register_buffer("text_share", torch.empty((), **like))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Zeroes w₀, w and the biases. Training is quicker from an `offset`, w₀, of the mean."""
+        for values in (self.offset, self.linear, *self.biases.parameters()):
+            if values is not None:
+                nn.init.zeros_(values)
+        self.text_share.fill_(1)
+
+    @torch.no_grad()
+    def blend(self, share: float, mean: float, user_biases: Tensor, item_biases: Tensor) -> None:
+        """Becomes `share` of this model plus the rest of one that adds biases to a mean."""
+        self.text_share.mul_(share)
+        self.offset.mul_(share).add_((1 - share) * mean)
+        for own, given in zip(self.biases.parameters(), (user_biases, item_biases), strict=True):
+            own.lerp_(given[:, None].to(own), 1 - share)
+
+    def forward(
+        self,
+        user_tokens: Tensor,
+        item_tokens: Tensor,
+        user_lengths: Tensor | None = None,
+        item_lengths: Tensor | None = None,
+        users: Tensor | None = None,
+        items: Tensor | None = None,
+    ) -> Tensor:
+        x = self.towers["user"](user_tokens, user_lengths, users)
+        y = self.towers["item"](item_tokens, item_lengths, items)
+        base = self.offset + self._bias("user", users) + self._bias("item", items)
+        if self.fm is None or self.linear is None:
+            return base + self.text_share * (x * y).sum(1)
+        z = torch.cat([x, y], 1)
+        return base + self.text_share * (z @ self.linear + self.fm(z))
+
+    def encode_users(
+        self, tokens: Tensor, lengths: Tensor | None = None, ids: Tensor | None = None
+    ) -> Tensor:
+        """Vectors such that `encode_users(...) @ encode_items(...).T` holds every pair's rating.
+
+        The FM splits into the pairs within x, those within y, and ⟨Vᵀx, Vᵀy⟩ across them.
+        """
+        shared, own = self._encode("user", tokens, lengths, ids)
+        return torch.cat([self.text_share * shared, own + self.offset, torch.ones_like(own)], 1)
+
+    def encode_items(
+        self, tokens: Tensor, lengths: Tensor | None = None, ids: Tensor | None = None
+    ) -> Tensor:
+        """The other half of `encode_users`."""
+        shared, own = self._encode("item", tokens, lengths, ids)
+        return torch.cat([shared, torch.ones_like(own), own], 1)
+
+    def _encode(
+        self, side: str, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        half = self.towers[side](tokens, lengths, ids)
+        own = half.new_zeros(half.shape[0]) + self._bias(side, ids)
+        if self.fm is None or self.linear is None:
+            return half, own[:, None]
+        part = slice(self.latent) if side == "user" else slice(self.latent, None)
+        v = self.fm.v[part]
+        within = half @ self.linear[part] + ops.fm_dense(half, v)
+        return half @ v, (own + self.text_share * within)[:, None]
+
+    def _bias(self, side: str, ids: Tensor | None) -> Tensor | float:
+        return self.biases[side](ids)[:, 0] if self.biases and ids is not None else 0.0
+
+    def extra_repr(self) -> str:
+        return f"variant={self.variant!r}"

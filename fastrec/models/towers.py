@@ -1,0 +1,70 @@
+"""The ways in which DeepCoNN can see a user or an item. Each gives `[B, latent]`."""
+
+import torch
+from torch import Tensor, nn
+
+from fastrec.nn import TextCNN
+
+
+def _head(features: int, latent: int, dropout: float, like: Tensor) -> nn.Sequential:
+    linear = nn.Linear(features, latent, device=like.device, dtype=like.dtype)
+    return nn.Sequential(linear, nn.ReLU(inplace=True), nn.Dropout(dropout))
+
+
+class TextTower(nn.Module):
+    """Look-up, convolution, ReLU and max-pool, then a fully connected layer with dropout."""
+
+    def __init__(
+        self, embedding: nn.Embedding, filters: int, window: int, latent: int, dropout: float
+    ) -> None:
+        super().__init__()
+        table = embedding.weight
+        conv = nn.Conv1d(table.shape[1], filters, window, device=table.device, dtype=table.dtype)
+        self.encoder = TextCNN.from_modules(embedding, conv)
+        self.head = _head(filters, latent, dropout, table)
+
+    def forward(self, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None) -> Tensor:
+        return self.head(self.encoder(tokens, lengths))
+
+
+class TfidfTower(nn.Module):
+    """The document's TF-IDF vector, of length 1, in place of its word vectors.
+
+    That vector has no word order, so each filter spans the whole of it.
+    """
+
+    idf: Tensor
+
+    def __init__(self, idf: Tensor, filters: int, latent: int, dropout: float) -> None:
+        super().__init__()
+        self.register_buffer("idf", idf.clone())
+        like = {"device": idf.device, "dtype": idf.dtype}
+        self.filters = nn.EmbeddingBag(len(idf), filters, mode="sum", **like)  # type: ignore[arg-type]
+        nn.init.normal_(self.filters.weight, std=0.1)
+        self.head = _head(filters, latent, dropout, idf)
+
+    def forward(self, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None) -> Tensor:
+        if lengths is not None:
+            tokens = tokens.where(
+                torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None], -1
+            )
+        tokens = tokens.sort(1).values
+        counts = torch.searchsorted(tokens, tokens, right=True) - torch.searchsorted(tokens, tokens)
+        words = tokens.clamp(min=0)
+        weights = self.idf[words] * (tokens >= 0)  # a word that comes n times is added n times
+        length = (counts * weights.square()).sum(1, keepdim=True).sqrt().clamp(min=1e-6)
+        return self.head(self.filters(words, per_sample_weights=weights / length).relu())
+
+
+class IdTower(nn.Module):
+    """A randomly initialised matrix in place of the text. Id 0, the unknown one, stays zero."""
+
+    def __init__(self, count: int, latent: int, dropout: float, like: Tensor) -> None:
+        super().__init__()
+        self.rows = nn.Embedding(count, latent, padding_idx=0, device=like.device, dtype=like.dtype)
+        nn.init.normal_(self.rows.weight[1:], std=0.05)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None) -> Tensor:
+        known = tokens.new_zeros(tokens.shape[0]) if ids is None else ids
+        return self.dropout(self.rows(known))

@@ -1,0 +1,36 @@
+"""`text_cnn` in plain PyTorch."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def inside(tokens: Tensor, lengths: Tensor | None) -> Tensor:
+    """Which tokens belong to their row's text."""
+    if lengths is None:
+        return torch.ones_like(tokens, dtype=torch.bool)
+    return torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
+
+
+def padded_text_cnn(
+    tokens: Tensor,
+    table: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    left: int,
+    right: int,
+    padding_idx: int | None,
+) -> Tensor:
+    window, real = weight.shape[2], inside(tokens, lengths)
+    if table.shape[0] == 0:  # so that positions outside the texts have a row to point at
+        table = functional.pad(table, (0, 0, 0, 1))
+    vectors = functional.embedding(tokens.where(real, 0), table, padding_idx)
+    vectors = vectors.to(weight.dtype).where(real[:, :, None], 0)
+    windows = functional.pad(vectors, (0, 0, left, right + window)).unfold(1, window, 1)
+    scores = windows.flatten(2) @ weight.flatten(1).T
+    counts = real.sum(1, keepdim=True)
+    positions = torch.arange(scores.shape[1], device=tokens.device)
+    whole = positions <= (counts + left + right - window).clamp(min=0)
+    best = scores.where(whole[:, :, None], -torch.inf).max(1).values  # the first, in a tie
+    return (best if bias is None else best + bias).relu().where(counts > 0, 0)

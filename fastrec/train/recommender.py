@@ -1,0 +1,91 @@
+"""Scores and top items from a trained DeepCoNN, with every user and item encoded once."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastrec.data.corpus import Corpus
+from fastrec.data.documents import Documents
+from fastrec.data.words import tokenize
+from fastrec.models import DeepCoNN
+
+ENCODING_BATCH = 4096  # documents at a time; the more, the fewer times each word is projected
+
+
+class Recommender:
+    """Users and items as vectors whose inner product is the rating.
+
+    Each is encoded from all its training reviews. A name that is not known stands for someone, or
+    something, with none. Scores of pairs that were trained on have therefore seen their own review.
+    """
+
+    def __init__(self, model: DeepCoNN, corpus: Corpus) -> None:
+        self.model, self.corpus = model.eval(), corpus
+        self.users, self.items = dict(corpus.users), dict(corpus.items)
+        self._item_names = list(self.items)
+        self.user_vectors = self._encode_all(model.encode_users, corpus.user_documents)
+        self.item_vectors = self._encode_all(model.encode_items, corpus.item_documents)
+
+    @torch.no_grad()
+    def _encode(self, encode: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        return encode(*(x.to(self.model.offset.device) for x in inputs))
+
+    def _encode_all(self, encode: Callable[..., Tensor], documents: Documents) -> Tensor:
+        batches = torch.arange(len(documents.counts)).split(ENCODING_BATCH)
+        return torch.cat([self._encode(encode, *documents.assemble(x.numpy()), x) for x in batches])
+
+    def _encode_texts(self, encode: Callable[..., Tensor], texts: Sequence[str]) -> Tensor:
+        documents = [
+            self.corpus.vocabulary.encode(tokenize(x))[: self.corpus.length] for x in texts
+        ]
+        lengths = torch.tensor([len(document) for document in documents], dtype=torch.int64)
+        tokens = np.zeros((len(texts), self.corpus.length), dtype=np.int32)
+        for row, document in zip(tokens, documents, strict=True):
+            row[: len(document)] = document
+        return self._encode(encode, torch.from_numpy(tokens), lengths)
+
+    def add_users(self, texts: dict[str, str]) -> None:
+        """Makes new users known by their text alone: a name for each, and what they wrote."""
+        vectors = self._encode_texts(self.model.encode_users, _claim(self.users, texts, "user"))
+        self.user_vectors = torch.cat([self.user_vectors, vectors])
+
+    def add_items(self, texts: dict[str, str]) -> None:
+        """Makes new items known by their text alone: a name for each, and its reviews."""
+        vectors = self._encode_texts(self.model.encode_items, _claim(self.items, texts, "item"))
+        self.item_vectors = torch.cat([self.item_vectors, vectors])
+        self._item_names += texts
+
+    def score(self, users: Sequence[str], items: Sequence[str]) -> Tensor:
+        """The rating of each user for the item at the same place."""
+        if isinstance(users, str) or isinstance(items, str) or len(users) != len(items):
+            raise ValueError("score: expected two lists of names, of one length")
+        x = self.user_vectors[[self.users.get(name, 0) for name in users]]
+        y = self.item_vectors[[self.items.get(name, 0) for name in items]]
+        return (x * y).sum(1)
+
+    def top_items(
+        self, user: str, k: int = 10, *, reviewed: bool = False
+    ) -> list[tuple[str, float]]:
+        """The k best items and their ratings, without those the user has `reviewed`."""
+        id_, documents = self.users.get(user, 0), self.corpus.user_documents
+        ratings = self.item_vectors[1:] @ self.user_vectors[id_]
+        if not reviewed and id_ < len(documents.counts):
+            ratings[documents.others_of(id_) - 1] = -torch.inf
+        best = ratings.topk(min(k, len(ratings)))
+        pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
+        return [(self._item_names[index], value) for index, value in pairs if value > -torch.inf]
+
+
+def _claim(ids: dict[str, int], texts: dict[str, str], side: str) -> list[str]:
+    """Gives the names the next ids, and returns their texts."""
+    for name, text in texts.items():
+        if name in ids:
+            raise ValueError(f"the {side} {name!r} is known already")
+        if not isinstance(text, str):
+            raise TypeError(
+                f"the text of the {side} {name!r} is a {type(text).__name__}; expected str"
+            )
+    ids.update({name: id_ for id_, name in enumerate(texts, len(ids) + 1)})
+    return list(texts.values())

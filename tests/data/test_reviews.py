@@ -1,0 +1,108 @@
+import csv
+import gzip
+import io
+import json
+
+import duckdb
+import pytest
+
+from fastrec.data import DataError
+from fastrec.data.reviews import read_reviews
+from fastrec.data.vectors import read_vectors
+from fastrec.data.words import Vocabulary, tokenize
+
+ROWS = [("007", "A", 5, 'Fine; "really",\nfine'), ("7", "12e3", 1.5, "很好"), ("7", "A", 3, "")]
+KEYS = {
+    "amazon 2014 and 2018": ("reviewerID", "asin", "overall", "reviewText"),
+    "amazon 2023": ("user_id", "parent_asin", "rating", "text"),
+    "yelp": ("user_id", "business_id", "stars", "text"),
+}
+
+
+def rows_of(reviews):
+    return list(zip(reviews.users, reviews.items, reviews.ratings, reviews.texts, strict=True))
+
+
+def table(header=("User", "ITEM", "Rating", "Text"), rows=ROWS, **dialect):
+    csv.writer(out := io.StringIO(), **dialect).writerows([header, *rows])
+    return out.getvalue()
+
+
+@pytest.mark.parametrize("keys", KEYS.values(), ids=KEYS)
+def test_json_lines_with_a_missing_text(tmp_path, keys):
+    lines = [{k: v for k, v in zip(keys, row, strict=True) if v != ""} for row in ROWS]
+    text = "".join(json.dumps(line | {"style": {"Size": 1}}) + "\n" for line in lines)
+    (path := tmp_path / "reviews.json.gz").write_bytes(gzip.compress(text.encode()))
+    assert rows_of(read_reviews(path)) == ROWS
+
+
+@pytest.mark.parametrize(
+    "text", [table(), table(delimiter="\t"), "\ufeff" + table(delimiter=";") + ";;;\r\n\r\n"]
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    (path := tmp_path / "reviews.csv").write_bytes(text.encode())
+    assert rows_of(read_reviews(path)) == ROWS
+
+
+def test_parquet_and_named_columns(tmp_path):
+    (tmp_path / "a.csv").write_text(table(("who", 'it"s; --', "score", "text")))
+    source = f"read_csv('{tmp_path}/a.csv', types={{'who': 'TEXT'}})"
+    duckdb.connect().execute(f"COPY (FROM {source}) TO '{tmp_path}/a.parquet'")
+    columns = {"user": "who", "item": 'it"s; --', "rating": "Score"}
+    assert rows_of(read_reviews(tmp_path / "a.parquet", columns)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        (
+            "a.csv",
+            table(("who", "item", "rating", "text")),
+            "name it with --user. Its columns are: who",
+        ),
+        ("a.csv", table(rows=[*ROWS, ("a", "b", "4,5", "")]), "row 4 has the rating '4,5'"),
+        ("a.csv", table(rows=[("a", "b", "nan", "")]), "row 1 has the rating 'nan'"),
+        ("a.csv", table(rows=[("a", "", "4", "")]), "row 1 has no item"),
+        ("a.csv", table(rows=[]), "has no reviews"),
+        ("a.json", '{"user": 1}\n{broken\n', "cannot be read as reviews"),
+    ],
+)
+def test_a_bad_file_is_explained(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(DataError, match=message):
+        read_reviews(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("It’s GREAT, 5/5?", ["it's", "great", "5", "5", "?"]),
+        ("ＵＳＢ线很好👍", ["usb", "线", "很", "好", "👍"]),
+        ("बहुत अच्छा, Хорошо! جيد 좋아요", ["बहुत", "अच्छा", "хорошо", "!", "جيد", "좋아요"]),
+        ("cafe\u0301 café", ["café", "café"]),
+    ],
+)
+def test_any_script_is_tokenised(text, words):
+    assert tokenize(text) == words
+
+
+@pytest.mark.parametrize("header", ["", "3 2\n"], ids=["glove", "word2vec"])
+def test_vectors_from_a_file(tmp_path, header):
+    (path := tmp_path / "vectors.txt").write_text(header + "Good 3 4\ngood -3 -4\nother 0 0\n")
+    vectors, matched = read_vectors(path, Vocabulary(["good", "absent"]), 0)
+    assert matched == 1
+    assert vectors[:2].flatten().tolist() == pytest.approx([0, 0, 0.6, 0.8])
+    with pytest.raises(DataError, match="none of the reviews' words"):
+        read_vectors(path, Vocabulary(["absent"]), 0)
+    path.write_text(header + "good 3 4\nbad 1 2 3 x\n")
+    with pytest.raises(DataError, match="cannot be read as word2vec or GloVe"):
+        read_vectors(path, Vocabulary(["good"]), 0)
+
+
+def test_real_files(real_data):
+    reviews = read_reviews(real_data / "reviews" / "Musical_Instruments_5.json.gz")
+    assert (len(reviews), len(set(reviews.users)), reviews.texts.count("")) == (10261, 1429, 7)
+    paths = list((real_data / "vectors").iterdir())
+    assert paths
+    for path in paths:
+        assert read_vectors(path, Vocabulary(["the", "and"]), 0)[1] == 2
