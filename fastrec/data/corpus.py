@@ -54,7 +54,7 @@ class Corpus:
         self.repeats = len(reviews) - len(rows) + (len(test) - len(extra) if test else 0)
         if len(rows) < MIN_REVIEWS:
             raise DataError(
-                f"{self.description} has {len(rows)} distinct reviews; expected {MIN_REVIEWS} or more"
+                f"{self.description} has {len(rows)} distinct reviews; expected {MIN_REVIEWS}+"
             )
         order, share = (
             np.random.default_rng(seed).permutation(len(rows)),

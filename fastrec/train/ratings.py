@@ -14,6 +14,7 @@ from fastrec.train.loop import Schedule, Watcher, fit, predict
 from fastrec.train.settings import DeepConnSettings
 
 PENALTIES = (0.3, 1, 3, 10, 30, 100)
+MIN_SHARE = 0.1  # of the text in a blend: a new user or item has nothing else
 COUNT_GROUPS = {"0": 0, "1-2": 2, "3-5": 5, "6-10": 10, "11+": np.inf}  # by their upper ends
 
 
@@ -86,7 +87,9 @@ def add_biases(model: DeepCoNN, baseline: BiasModel, corpus: Corpus) -> None:
     rows = corpus.validation
     base = baseline.predict(rows)
     step = predict(model, rows) - base
-    share = (step @ (rows.targets - base) / (step @ step).clamp(min=1e-12)).clamp(0, 1).item()
+    share = (
+        (step @ (rows.targets - base) / (step @ step).clamp(min=1e-12)).clamp(MIN_SHARE, 1).item()
+    )
     model.blend(share, baseline.mean, *map(torch.from_numpy, baseline.biases))
 
 

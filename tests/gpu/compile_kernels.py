@@ -65,6 +65,11 @@ def build(entry, sizes, dtype):
     return built
 
 
+def sizes_of(case, entry):
+    size = {"V": 20_000} | dict(zip(case.workload.axes, case.sizes, strict=True))
+    return tuple(size[axis] for axis in entry.axes)
+
+
 def problems(kernel, dtype, spilled, timed):
     if kernel.metadata.shared > SHARED_LIMIT:
         yield "too much shared memory"
@@ -85,7 +90,7 @@ def main():
     current.cpu, current.kernels = "triton", None
     failed, seen = False, set()
     for entry, dtype in itertools.product(ENTRIES, DTYPES[1:2] if options.quick else DTYPES):
-        timed = [case.sizes for case in HEADLINE if case.op == entry.op]
+        timed = list(dict.fromkeys(sizes_of(c, entry) for c in HEADLINE if c.op == entry.op))
         odd = [entry.awkward[0], (1,) * len(entry.small)]
         for sizes in timed[:1] if options.quick else timed + odd:
             for function, kernel in build(entry, sizes, dtype):

@@ -115,6 +115,7 @@ def test_the_recommender(experiment):
     left_out = set(items[1:]) - {name for name, _ in recommender.top_items(users[1], 10**6)}
     assert left_out == {items[i] for i in corpus.user_documents.others_of(1)}
 
+    recommender = Recommender(experiment.run()[0], corpus)
     recommender.add_users({"kind": "word1 tone11 word2 " * 5, "harsh": "word1 tone7 word2 " * 5})
     recommender.add_items({"new": ""})
     kind, harsh, unknown = recommender.score(["kind", "harsh", "nobody"], ["new"] * 3)
