@@ -6,7 +6,7 @@ BIN := .venv/bin
 CXX_FILES := $(wildcard csrc/*.h csrc/*.cpp csrc/kernels/*.cpp)
 INSTALLED := .venv/.installed
 
-.PHONY: run test test-slow test-avx512 lint format bench bench-report gpu-check
+.PHONY: run test test-slow test-peers test-avx512 lint format bench bench-report bench-peers gpu-check
 
 run: $(INSTALLED)  ## Train a PNN on a synthetic click log, then time the kernels
 	$(BIN)/fastrec train pnn
@@ -17,6 +17,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)  ## Over 2^31 elements, and quality on real data over several seeds
 	$(BIN)/pytest -q -m slow
+
+test-peers: $(INSTALLED) .venv/.peers  ## Against the libraries that `accelerate` knows, and ONNX
+	$(BIN)/pytest -q tests/peers/test_*.py
 
 test-avx512: $(INSTALLED)  ## The AVX-512 tile shapes, on a processor that has only AVX2
 	$(BIN)/cmake -S . -B build/emulated -G Ninja -DCMAKE_BUILD_TYPE=Release -DFASTREC_EMULATE_AVX512=ON \
@@ -42,6 +45,11 @@ bench: $(INSTALLED)  ## pytest-benchmark cases; choose some with K="fm_dense"
 
 bench-report: $(INSTALLED)  ## Rewrite this machine's tables in docs/results
 	$(BIN)/python bench/report.py
+	$(BIN)/python bench/deepconn.py
+
+bench-peers: $(INSTALLED) .venv/.peers
+	$(BIN)/python -m bench.peers > build/accelerate.md
+	mv build/accelerate.md docs/results/accelerate.md
 
 # With a GPU this installs nothing: it needs only torch, Triton and pytest-xdist in $(PYTHON).
 gpu-check:
@@ -61,6 +69,11 @@ gpu-check-no-card: $(INSTALLED)
 .venv/.requirements: requirements-dev.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -r $<
+	touch $@
+
+.venv/.peers: .venv/.requirements tests/peers/requirements.txt tests/peers/libraries.txt
+	$(BIN)/pip install -q --no-warn-conflicts -r tests/peers/requirements.txt
+	$(BIN)/pip install -q --no-deps -r tests/peers/libraries.txt
 	touch $@
 
 $(INSTALLED): .venv/.requirements pyproject.toml CMakeLists.txt $(CXX_FILES)

@@ -3,6 +3,7 @@
 import copy
 import os
 import statistics
+import sys
 import timeit
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def in_plain_pytorch(model, encode):
     return model
 
 
-def time_epochs(experiment):
+def time_epochs(experiment, turns):
     corpus, settings = experiment.corpus, experiment.settings
     ours = ratings.build_deepconn(corpus, experiment.vectors, settings)
     models = {
@@ -50,13 +51,16 @@ def time_epochs(experiment):
     for model in models.values():
         torch.testing.assert_close(*(m.eval()(*batch)[long_enough] for m in (model, ours)))
     times = {name: [] for name in models}
-    for _ in range(3):  # the first turn compiles, and is left out
+    warm_up = copy.copy(corpus)
+    warm_up.train = warm_up.validation
+    ratings.train_deepconn(models["plain, compiled"], warm_up, settings, Watcher())
+    for _ in range(turns):
         for name, model in models.items():
             epoch = timeit.Timer(
                 lambda m=model: ratings.train_deepconn(m, corpus, settings, Watcher())
             )
             times[name].append(epoch.timeit(1))
-    medians = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
     for name, seconds in medians.items():
         print(f"epoch, {name}: {seconds:.2f} s, {seconds / medians['fastrec']:.1f}×")
     return ours
@@ -77,7 +81,7 @@ def main():
     reviews = read_reviews(path) if path.is_file() else synthetic_reviews()
     print(f"{Path(reviews.description).name} on {report.machine('cpu')}")
     experiment = Experiment(reviews, DeepConnSettings(epochs=1, biases=False))
-    model = time_epochs(experiment)
+    model = time_epochs(experiment, int(sys.argv[1]) if sys.argv[1:] else 3)
     time_top_items(model, experiment.corpus)
 
 

@@ -18,7 +18,10 @@ RESULTS = Path(__file__).parents[1] / "docs" / "results"
 def plan(device):
     """(case, dtype, directions, with torch.compile), the most telling first."""
     if device == "cpu":
-        return [(case, torch.float32, (True, False), True) for case in (*HEADLINE, *NEIGHBOURS)]
+        return [
+            (case, torch.float32, (True, False), case in HEADLINE)
+            for case in (*HEADLINE, *NEIGHBOURS)
+        ]
     # Eager first: if time runs out while compiling, every kernel has been timed all the same.
     dtypes = (torch.float32, torch.bfloat16)
     return [
@@ -32,7 +35,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--out", type=Path, default=RESULTS, help="folder for the tables")
-    parser.add_argument("--seconds", type=float, default=3.0, help="least time for each row")
+    parser.add_argument("--seconds", type=float, default=1.5, help="least time for each row")
     parser.add_argument("--limit", type=float, default=1e9, help="start no row after this long")
     options = parser.parse_args()
     end = time.monotonic() + options.limit

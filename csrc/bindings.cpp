@@ -96,6 +96,14 @@ void add_kernels(py::module_& parent, const char* name) {
   module.def("opnn_backward", K::opnn_backward, unlocked);
   module.def("text_cnn_forward", K::text_cnn_forward, unlocked);
   module.def("text_cnn_backward", K::text_cnn_backward, unlocked);
+  module.def("pair_inner_forward", K::pair_inner_forward, unlocked);
+  module.def("pair_inner_backward", K::pair_inner_backward, unlocked);
+  module.def("pair_product_forward", K::pair_product_forward, unlocked);
+  module.def("pair_product_backward", K::pair_product_backward, unlocked);
+  module.def("pair_kernel_forward", K::pair_kernel_forward, unlocked);
+  module.def("pair_kernel_backward", K::pair_kernel_backward, unlocked);
+  module.def("ffm_forward", K::ffm_forward, unlocked);
+  module.def("ffm_backward", K::ffm_backward, unlocked);
 }
 
 }  // namespace

@@ -120,6 +120,12 @@ Block<T> place_padded(const View& view, Range rows, Range columns, Block<T> spar
   return direct ? place(view, rows, columns, spare.data) : spare;
 }
 
+// Whether a result, with its inputs, outgrows a core's share of cache and is better streamed.
+template <class T>
+bool should_stream(const View& view) {
+  return view.dtype == kDType<T> && view.size[0] * width(view) * view.item_bytes >= 4 << 20;
+}
+
 // Memory that will be needed next, fetched a little at a time under some long computation.
 class Lookahead {
  public:

@@ -114,6 +114,8 @@ T* data(const View& view) {
   return reinterpret_cast<T*>(view.data);
 }
 
+constexpr View kNone{};
+
 inline bool given(const View& view) { return view.dtype != DType::none; }
 
 // Calls body(T{}) with the type to compute in: double for float64, float for all narrower types.

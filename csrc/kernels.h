@@ -30,6 +30,18 @@ struct Kernels {
   static void text_cnn_backward(View grad, View tokens, View table, View weight, View lengths,
                                 View where, Index left, Index right, Index frozen_word, View dtable,
                                 View dweight, View dbias);
+
+  static void pair_inner_forward(View f, View out);
+  static void pair_inner_backward(View grad, View f, View df);
+
+  static void pair_product_forward(View f, View out);
+  static void pair_product_backward(View grad, View f, View df);
+
+  static void pair_kernel_forward(View f, View kernel, View out);
+  static void pair_kernel_backward(View grad, View f, View kernel, View df, View dkernel);
+
+  static void ffm_forward(View f, Index fields, int kept, View out);
+  static void ffm_backward(View grad, View f, Index fields, int kept, View df);
 };
 
 }  // namespace fastrec

@@ -17,24 +17,10 @@
 
 #include "product.h"
 #include "transpose.h"
+#include "triangle.h"
 
 namespace fastrec {
 namespace {
-
-constexpr Index pair_count(Index side) { return side * (side + 1) / 2; }
-
-// The diagonal comes first, and then the pairs i < j by rows.
-constexpr Index pair_index(Index side, Index i, Index j) {
-  return i == j ? i : side + i * (2 * side - i - 1) / 2 + j - i - 1;
-}
-
-// Calls body(pair, i, j) for the pairs i < j.
-template <class Body>
-FASTREC_INLINE inline void for_distinct_pairs(Index side, Body body) {
-  for (Index i = 0, pair = side; i < side; ++i) {
-    for (Index j = i + 1; j < side; ++j) body(pair++, i, j);
-  }
-}
 
 // to[pair(i, j)] = x[i] * x[j] in every lane, times `scale` off the diagonal.
 template <class T>
@@ -206,20 +192,21 @@ void pairs_backward(const Form& form, bool for_input, bool for_weights) {
   // Each worker sums the weight gradient of its own rows, unless those copies would outweigh the
   // data. Then the units are shared out as well, in a pass of their own.
   const Index budget = max(form.rows * (form.side + form.units), 8 * kTermBudget);
-  const Index parts = for_weights ? min(workers, max(1, budget / max(panels.size, 1))) : 0;
+  const Index parts = for_weights ? min(parts_for(form.rows, workers), max(1, budget / max(panels.size, 1))) : 0;
   const Buffer<T> weights(for_input ? panels.size : 0), sums(parts * panels.size);
-  const bool together = for_input && parts == workers;
+  const bool together = for_input && parts >= workers;
   const auto rows = [&](Index part, Index of) { return share(form.rows, part, of, kLanes<T>); };
   if (for_input) {
     pack_weights<T>(form, panels, weights);
-    parallel(workers, [&](Index worker) {
-      pairs_backward_part<T>(form, blocks, rows(worker, workers), {0, form.units}, weights,
-                             together ? sums + worker * panels.size : nullptr);
+    const Index count = together ? parts : workers;
+    parallel(count, [&](Index part) {
+      pairs_backward_part<T>(form, blocks, rows(part, count), {0, form.units}, weights,
+                             together ? sums + part * panels.size : nullptr);
     });
   }
   if (!for_weights) return;
   if (!together) {
-    const Index groups = min(workers / parts, ceil_div(form.units, kPanelUnits));
+    const Index groups = min(max(1, workers / parts), ceil_div(form.units, kPanelUnits));
     parallel(parts * groups, [&](Index worker) {
       const Index part = worker / groups;
       pairs_backward_part<T>(form, blocks, rows(part, parts),

@@ -82,6 +82,13 @@ inline Index block_size(Index count, Index workers, Index most, Index step = 1) 
   return round_up(max(1, ceil_div(count, blocks)), step);
 }
 
+// Into how many parts, summed apart, to cut a sum of `terms`: one for each worker, and more where
+// a running sum would be long enough to drift.
+inline Index parts_for(Index terms, Index workers) {
+  constexpr Index kLongestSum = 8192;
+  return round_up(ceil_div(terms, kLongestSum), workers);
+}
+
 // Adds the later of `parts` arrays, which lie `pitch` apart, onto the first, in a fixed order.
 template <class T>
 void add_parts(T* first, Index count, Index parts, Index pitch) {

@@ -2,5 +2,6 @@
 
 from fastrec import models, nn, ops
 from fastrec.backend import backends, use_backend
+from fastrec.integrations.accelerate import accelerate
 
-__all__ = ["backends", "models", "nn", "ops", "use_backend"]
+__all__ = ["accelerate", "backends", "models", "nn", "ops", "use_backend"]

@@ -7,9 +7,6 @@
 namespace fastrec {
 namespace {
 
-constexpr Index kStreamBytes =
-    4 << 20;  // a gradient this large, with f, outgrows a core's share of cache
-
 template <int lanes, class T>
 void forward_block(Block<const T> f, Index rows, Index fields, Index dim, bool reduce,
                    Block<T> out) {
@@ -100,8 +97,7 @@ void Kernels<kIsa>::fm_backward(View grad, View f, bool reduce, View df) {
   expect_result("df", df, {batch, fields, dim});
   if (fields < 2 || dim == 0) return write_zeros(df);
   const auto run = [&]<class T>(T) {
-    const bool streaming =
-        df.dtype == kDType<T> && batch * width(df) * df.item_bytes >= kStreamBytes;
+    const bool streaming = should_stream<T>(df);
     const Index reserved = fields * kStrips * kLanes<T>;
     for_blocks<T>(f, 3, reserved, [&](auto lanes, Range rows, T* scratch) {
       T* copies = scratch + reserved;

@@ -13,6 +13,7 @@ namespace {
 
 constexpr Index kBlockRows = 24;  // four register tiles; their z stays in the first-level cache
 constexpr Index kDepth = 256;     // features that one float sum runs over before it is set aside
+constexpr Index kSumBlocks = 4;   // of rows, likewise, in the sums for dv
 
 // v in padded rows, and each row's squared length.
 template <class T>
@@ -128,12 +129,14 @@ void backward(const View& grad, const View& z, const View& v, const View& rest, 
   parallel(workers, [&](Index worker) {
     const Range own = share(batch, worker, workers, kTileRows);
     const Index height = min(2 * kBlockRows, own.size());
-    const Buffer<T> scratch(height * (2 * pitch + factors.pitch));
+    const Buffer<T> scratch(height * (2 * pitch + factors.pitch) + part_size);
     const Block<T> others{scratch, pitch}, dz_copy{others[height], pitch};
     const Block<T> scaled{dz_copy[height], factors.pitch};
-    const Block<T> dv_by_rank{parts + worker * part_size, pitch};
+    const Block<T> dv_by_rank{scaled[height], pitch};
+    T* total = parts + worker * part_size;
+    clear(total, part_size);
     clear(dv_by_rank.data, part_size);
-    for (Index first = own.begin; first < own.end; first += height) {
+    for (Index first = own.begin, blocks = 1; first < own.end; first += height, ++blocks) {
       const Range rows = own.from(first, height);
       const Index* places = data<Index>(largest) + first;
       T g[2 * kBlockRows], dz_apart[2 * kBlockRows];
@@ -186,6 +189,8 @@ void backward(const View& grad, const View& z, const View& v, const View& rest, 
           });
         });
       }
+      if (blocks % kSumBlocks && rows.end < own.end) continue;
+      for (Index i = 0; i < part_size; ++i) total[i] += std::exchange(dv_by_rank.data[i], 0);
     }
   });
   if (!given(dv)) return;

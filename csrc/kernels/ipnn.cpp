@@ -4,6 +4,7 @@
 // lanes, so the sum over m needs no horizontal add; the backward pass recomputes its tiles.
 // The packed route takes the N (N + 1) / 2 inner products of the fields first, which is less work
 // once M is large.
+#include "gram.h"
 #include "pairs.h"
 
 namespace fastrec {
@@ -37,14 +38,11 @@ void write_norms(Block<T> squares, bool squared, const View& out, Range rows, Ra
 }
 
 template <class T>
-struct GramForm {
-  static constexpr int lanes = kLanes<T>;
-  const View &f, &theta, &df, &dtheta;
+struct GramForm : Gram<T, true> {
+  using Gram<T, true>::f, Gram<T, true>::side, Gram<T, true>::lanes;
+  const View &theta, &df, &dtheta;
   SquareGrad grad;
-  Index side = f.size[1], rows = f.size[0], units = theta.size[0], dim = f.size[2];
-  Index fields_size = side * dim * lanes;
-  Index scratch_size = 2 * fields_size + (side + 2) * side * lanes;
-  double row_cost = (side + 2 * kMoveCost) * side * dim;
+  Index rows = f.size[0], units = theta.size[0];
 
   void weights(Range some, Block<T> to, T* scratch) const {
     read_transposed(theta, some, {0, side}, Block<T>{scratch, lanes});
@@ -58,32 +56,8 @@ struct GramForm {
     write_transposed<T>(result, dtheta, some, {0, side});
   }
 
-  void prepare(Range some, T* scratch) const {
-    read_transposed(f, some, all_columns(f), Block<T>{scratch, lanes});
-  }
-
-  void terms(Block<T> to, T* scratch) const {
-    const Left<T> fields{scratch, dim * lanes, lanes};
-    const auto emit = [to, n = side](Index i, Index j, Vec<T> sum) FASTREC_INLINE {
-      if (i <= j) store(to[pair_index(n, i, j)], sum);
-    };
-    for (Index i = 0; i < side; i += kLanewiseTile) {
-      lanewise_product(fields, fields, Range{0, side}.from(i, kLanewiseTile), {i, side}, dim, emit);
-    }
-  }
-
   void input_grad(Block<T> from, Range some, T* scratch) const {
-    const Block<T> result{scratch + fields_size, lanes}, square{result.data + fields_size, lanes};
-    for (Index i = 0; i < side; ++i) store(square[i * side + i], 2 * load(from[i]));
-    for_distinct_pairs(side, [&](Index pair, Index i, Index j) {
-      store(square[i * side + j], load(from[pair]));
-      store(square[j * side + i], load(from[pair]));
-    });
-    lanewise_product(Left<T>{square.data, side * lanes, lanes},
-                     Left<T>{scratch, lanes, dim * lanes}, {0, side}, {0, dim}, side,
-                     [result, m = dim](Index i, Index j, Vec<T> sum)
-                         FASTREC_INLINE { store(result[i * m + j], sum); });
-    write_transposed<T>(result, df, some, all_columns(df));
+    this->gradient(from, some, df, scratch);
   }
 
   void read_grad(Range some, Range panel, Block<T> to) const { grad.read(some, panel, to); }
@@ -116,7 +90,6 @@ constexpr float kCancelled = 1.0f / 16;
 
 template <class T>
 void packed_forward(const View& f, const View& theta, bool squared, const View& out) {
-  const View none{};
   const auto finish = [&](Range rows, Range units, Block<T> diagonal, Block<T> sums) {
     for (Index r = 0; r < rows.size(); ++r) {
       // Negative or NaN where a result is cancelled or not finite.
@@ -135,7 +108,7 @@ void packed_forward(const View& f, const View& theta, bool squared, const View& 
     }
     write_norms(sums, squared, out, rows, units);
   };
-  pairs_forward<T>(GramForm<T>{f, theta, none, none, {none, none}}, out, true, finish);
+  pairs_forward<T>(GramForm<T>{{f}, theta, kNone, kNone, {kNone, kNone}}, out, true, finish);
 }
 
 // Columns in one block of the direct route: with a panel of units, 24 KB of projections.
@@ -266,7 +239,9 @@ void direct_backward(const SquareGrad& grad, const View& f, const View& theta, c
   const Index pitch = whole_vectors<T>(fields);
   const Buffer<T> theta_rows(given(df) ? units * pitch : 0);
   if (given(df)) read_padded(theta, {0, units}, {0, fields}, Block<T>{theta_rows, pitch});
-  const Index workers = workers_for(3 * direct_work(f, theta), ceil_div(total, kTileRows));
+  const Index threads = workers_for(3 * direct_work(f, theta), ceil_div(total, kTileRows));
+  // The copies of the gradient of theta never outweigh f.
+  const Index workers = min(parts_for(total, threads), max(1, total / units / threads) * threads);
   const Index part_size = given(dtheta) ? weights.panels.size : 0;
   const Buffer<T> parts(workers * part_size);
   parallel(workers, [&](Index worker) {
@@ -337,7 +312,7 @@ void Kernels<kIsa>::ipnn_backward(bool packed, View grad, View f, View theta, Vi
   if (batch == 0 || units == 0 || width(f) == 0) return write_zeros(df), write_zeros(dtheta);
   const auto run = [&]<class T>(T) {
     if (!packed) return direct_backward<T>({grad, norm}, f, theta, df, dtheta);
-    pairs_backward<T>(GramForm<T>{f, theta, df, dtheta, {grad, norm}}, given(df), given(dtheta));
+    pairs_backward<T>(GramForm<T>{{f}, theta, df, dtheta, {grad, norm}}, given(df), given(dtheta));
   };
   with_precision(run, f, theta, grad, norm, df, dtheta);
 }

@@ -205,8 +205,7 @@ void Kernels<kIsa>::opnn_forward(bool packed, View f, View weight, View out, Vie
     sum_fields<T>(f, sum);
     if (batch == 0 || units == 0 || dim == 0) return write_zeros(out);
     if (!packed) return direct_forward<T>(sum, weight, out);
-    const View none{};
-    pairs_forward<T>(OuterForm<T>{sum, weight, none, none, none}, out, false,
+    pairs_forward<T>(OuterForm<T>{sum, weight, kNone, kNone, kNone}, out, false,
                      [&](Range rows, Range panel, Block<T>, Block<T> sums) {
                        write<T>(sums, out, rows, panel);
                      });

@@ -28,9 +28,9 @@ class RowSum {
  public:
   static constexpr Index kMost = 32;
 
-  // `total` is padded to whole vectors.
-  RowSum(T* total, Index channels) : total_(total), channels_(channels) {
-    clear(total, whole_vectors<T>(channels));
+  // `total` has room for two padded rows; the second keeps what rounding took from the first.
+  RowSum(T* total, Index channels) : total_(total), pitch_(whole_vectors<T>(channels)), channels_(channels) {
+    clear(total, 2 * pitch_);
   }
   Index waiting() const { return count_; }
 
@@ -53,7 +53,11 @@ class RowSum {
           });
         }
         unroll<V>([&](auto v) FASTREC_INLINE {
-          store(total_ + c + v * lanes, load(total_ + c + v * lanes) + sums[v]);
+          T* at = total_ + c + v * lanes;
+          const Vec<T> before = load(at), step = sums[v] + load(at + pitch_), after = before + step;
+          const Vec<T> lost = step - (after - before);
+          store(at, after);
+          store(at + pitch_, lost - lost == 0 ? lost : Vec<T>{});
         });
       });
     }
@@ -63,7 +67,7 @@ class RowSum {
  private:
   T *total_, scales_[kMost];
   const T* rows_[kMost];
-  Index channels_, count_ = 0;
+  Index pitch_, channels_, count_ = 0;
 };
 
 template <class T>
@@ -72,13 +76,13 @@ void filter_gradients(const Winners& winners, Source<T> grad, const View& table,
   const Index filters = weight.size[0], taps = weight.size[2], batch = winners.texts.batch;
   const Index channels = given(dweight) ? weight.size[1] : 0, pitch = whole_vectors<T>(channels);
   const double work = kMoveCost * (batch + 8) * filters * (taps * pitch + 1);
-  for_tasks<T>(filters, work, (1 + taps + RowSum<T>::kMost) * pitch, [&](Index f, T* total) {
+  for_tasks<T>(filters, work, (2 + taps + RowSum<T>::kMost) * pitch, [&](Index f, T* total) {
     double bias = 0;
     for (Index b = 0; b < batch; ++b) bias += winners.place(b, f) < 0 ? 0 : grad[b][f];
     const T rounded = bias;
     if (given(dbias)) write_run(&rounded, 1, dbias, f);
     if (channels == 0) return;
-    T* result = total + pitch;
+    T* result = total + 2 * pitch;
     const Block<T> copies{result + taps * pitch, pitch};
     for (Index t = 0; t < taps; ++t) {
       RowSum<T> sum(total, channels);
@@ -133,7 +137,7 @@ void table_gradient(const Winners& winners, Source<T> grad, const View& weight, 
   write_zeros(dtable);
   constexpr Index kTaskWords = 16;
   const double work = kMoveCost * count * channels;
-  for_tasks<T>(ceil_div(words.count(), kTaskWords), work, pitch, [&](Index task, T* total) {
+  for_tasks<T>(ceil_div(words.count(), kTaskWords), work, 2 * pitch, [&](Index task, T* total) {
     for (Index w = task * kTaskWords; w < min(words.count(), (task + 1) * kTaskWords); ++w) {
       RowSum<T> sum(total, channels);
       for (Index use = heads[w]; use >= 0; use = uses[use].next) {

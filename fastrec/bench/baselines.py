@@ -92,6 +92,54 @@ def text_cnn_projected(tokens: Tensor, table: Tensor, weight: Tensor, bias: Tens
     return (best + bias).relu()
 
 
+def _pairs(f: Tensor) -> tuple[Tensor, Tensor]:
+    i, j = torch.triu_indices(f.shape[1], f.shape[1], 1, device=f.device)
+    return i, j
+
+
+def pair_inner_indexed(f: Tensor) -> Tensor:
+    i, j = _pairs(f)
+    return (f[:, i] * f[:, j]).sum(2)
+
+
+def pair_inner_bmm(f: Tensor) -> Tensor:
+    i, j = _pairs(f)
+    return torch.bmm(f, f.mT).flatten(1).index_select(1, i * f.shape[1] + j)
+
+
+def pair_kernel_broadcast(f: Tensor, kernel: Tensor) -> Tensor:
+    i, j = _pairs(f)
+    return ((f[:, None, i] * kernel).sum(3).mT * f[:, j]).sum(2)
+
+
+def pair_kernel_einsum(f: Tensor, kernel: Tensor) -> Tensor:
+    i, j = _pairs(f)
+    return (torch.einsum("bpc,apc->bpa", f.index_select(1, i), kernel) * f.index_select(1, j)).sum(
+        2
+    )
+
+
+def pair_kernel_batch_last(f: Tensor, kernel: Tensor) -> Tensor:
+    (i, j), turned = _pairs(f), f.permute(1, 2, 0).contiguous()
+    mapped = torch.bmm(kernel.transpose(0, 1), turned.index_select(0, i))
+    return (mapped * turned.index_select(0, j)).sum(1).T
+
+
+def ffm_indexed(f: Tensor) -> Tensor:
+    i, j = _pairs(f)
+    return (f[:, i, j] * f[:, j, i]).sum((1, 2))
+
+
+def ffm_selected(f: Tensor) -> Tensor:
+    (i, j), fields, flat = _pairs(f), f.shape[1], f.flatten(1, 2)
+    return (flat.index_select(1, i * fields + j) * flat.index_select(1, j * fields + i)).sum((1, 2))
+
+
+def ffm_masked(f: Tensor) -> Tensor:
+    upper = torch.ones(f.shape[1:3], dtype=f.dtype, device=f.device).triu(1)
+    return (f * f.transpose(1, 2) * upper[:, :, None]).sum((1, 2, 3))
+
+
 @functools.cache
 def compiled(formula: Formula) -> Formula:
     return torch.compile(formula, dynamic=False)

@@ -1,5 +1,6 @@
 """The table of what is measured: each operation's contenders, and the shapes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -51,6 +52,27 @@ WORKLOADS = {
         ("VC", "FCT", "F"),
         lambda length, c, f, t: f * t * (length + c),  # the projections depend on the text
     ),
+    "pair_inner": Workload(
+        ops.pair_inner,
+        (plain.pair_inner_indexed, plain.pair_inner_bmm),
+        "BNM",
+        ("BNM",),
+        lambda n, m: n * (n - 1) / 2 * m,
+    ),
+    "pair_kernel": Workload(
+        ops.pair_kernel,
+        (plain.pair_kernel_broadcast, plain.pair_kernel_einsum, plain.pair_kernel_batch_last),
+        "BNM",
+        ("BNM", "MPM"),
+        lambda n, m: n * (n - 1) / 2 * m * (m + 1),
+    ),
+    "ffm": Workload(
+        ops.ffm,
+        (plain.ffm_indexed, plain.ffm_selected, plain.ffm_masked),
+        "BNM",
+        ("BNNM",),
+        lambda n, m: n * (n - 1) / 2 * m,
+    ),
 }
 
 
@@ -76,6 +98,7 @@ class Case:
     def make_inputs(self, device: str, dtype: torch.dtype) -> list[Tensor]:
         """Seeded random inputs that require gradients."""
         size = dict(zip(self.workload.axes, self.sizes, strict=True))
+        size["P"] = math.comb(size.get("N", 0), 2)
         generator = torch.Generator(device).manual_seed(0)
         if self.op == "text_cnn":
             tokens, size["V"] = texts.make(size["B"], size["L"], self.all_different)
@@ -102,6 +125,9 @@ HEADLINE = [
     Case("fm_dense", (4096, 256, 32)),
     Case("text_cnn", (128, 500, 300, 100, 3)),
     Case("text_cnn", (128, 500, 300, 100, 3), trained_table=True),
+    Case("pair_inner", (4096, 39, 10)),
+    Case("pair_kernel", (1024, 39, 10)),
+    Case("ffm", (1024, 39, 4)),
 ]
 
 # Sizes that fill no vector or tile evenly, and small batches.
@@ -118,4 +144,7 @@ NEIGHBOURS = [
     Case("text_cnn", (128, 500, 300, 100, 3), all_different=True),
     Case("text_cnn", (61, 333, 101, 77, 5)),
     Case("text_cnn", (1, 50, 300, 100, 3)),
+    Case("pair_inner", (2001, 27, 64)),
+    Case("pair_kernel", (501, 23, 17)),
+    Case("ffm", (2001, 23, 10)),
 ]

@@ -22,7 +22,7 @@ Device = Annotated[
     Literal["cpu", "cuda"], typer.Option(callback=_check_device, help="Where to run.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the split and the weights.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31, help="For the split and the weights.")]
 Epochs = Annotated[int, typer.Option(min=1, help="At most; the best one is kept.")]
 BatchSize = Annotated[int, typer.Option(min=1, help="Rows in one step.")]
 LearningRate = Annotated[float, typer.Option("--learning-rate", "--lr", min=0, help="Step size.")]

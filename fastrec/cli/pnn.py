@@ -42,7 +42,7 @@ def pnn(
         Path | None, typer.Option(help="A log to test on, instead of the last fifth of DATA.")
     ] = None,
     product: Annotated[
-        Literal["inner", "outer", "both"], typer.Option(help="The product term.")
+        Literal["inner", "outer", "both", "pair", "kernel"], typer.Option(help="The product term.")
     ] = "inner",
     dim: Annotated[int, typer.Option(min=1, help="Embedding size.")] = PnnSettings.dim,
     hidden: Annotated[str, typer.Option(help="Widths of the hidden layers.")] = ",".join(

@@ -48,13 +48,15 @@ class Corpus:
     def __init__(
         self, reviews: Reviews, length: int, seed: int, test: Reviews | None = None
     ) -> None:
-        rows = _distinct_rows(reviews)
         extra = _distinct_rows(test) if test else []
+        tested = set(extra)
+        rows = [row for row in _distinct_rows(reviews) if row not in tested]
         self.description, self.length = reviews.description, length
         self.repeats = len(reviews) - len(rows) + (len(test) - len(extra) if test else 0)
         if len(rows) < MIN_REVIEWS:
             raise DataError(
-                f"{self.description} has {len(rows)} distinct reviews; expected {MIN_REVIEWS}+"
+                f"{self.description} has {len(rows)} distinct reviews outside the test; "
+                f"expected {MIN_REVIEWS}+"
             )
         order, share = (
             np.random.default_rng(seed).permutation(len(rows)),

@@ -1,11 +1,16 @@
 """Review files: Amazon's, Yelp's, and any table with a user, an item, a rating and a text."""
 
-from collections.abc import Mapping
+import csv
+import itertools
+import json
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import duckdb
 import numpy as np
+import smart_open
 
 from fastrec.data import DataError
 from fastrec.data.database import connect, reading
@@ -18,6 +23,11 @@ NAMES = {
     "text": ("text", "reviewtext", "review"),
 }
 FORMATS = "reviews in JSON Lines, CSV, TSV or Parquet"
+SEPARATORS = ",\t;|"
+TITLE_LINES = 20  # that may stand above a table's header
+
+Names = Mapping[str, tuple[str, ...]]
+Records = Iterator[tuple[str, dict[str, Any]]]  # where each stands in the file, and its cells
 
 
 @dataclass(frozen=True)
@@ -34,58 +44,123 @@ class Reviews:
 
 def read_reviews(path: Path, columns: Mapping[str, str | None] | None = None) -> Reviews:
     """`columns` names the column for any of the roles user, item, rating and text."""
-    with connect() as database, reading(path, FORMATS) as name:
-        cells = _load(database, path, name)
-        chosen = [cells[_find(path, role, (columns or {}).get(role), cells)] for role in NAMES]
-        found = database.execute(f"SELECT {', '.join(chosen)} FROM file").fetchall()
-    rows = [[(cell or "").strip() for cell in row] for row in found]
-    kept = [(number, row) for number, row in enumerate(rows, 1) if any(row)]
-    if not kept:
+    if not path.is_file():
+        raise DataError(f"{path} is not a file")
+    names = NAMES | {role: (_plain(name),) for role, name in (columns or {}).items() if name}
+    wanted, seen, records = set(itertools.chain(*names.values())), dict[str, Any](), []
+    try:
+        for place, record in _records(path, names):
+            seen.update(record)
+            if any(_cell(value) for value in record.values()):
+                records.append(
+                    (place, {n: v for k, v in record.items() if (n := _plain(k)) in wanted})
+                )
+    except (UnicodeError, OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{path} cannot be read as {FORMATS}, in UTF-8: {error}") from None
+    if not records:
         raise DataError(f"{path} has no reviews")
-    ratings = np.array([_rating(path, number, row) for number, row in kept], dtype=np.float32)
-    users, items, _, texts = map(list, zip(*(row for _, row in kept), strict=True))
-    return Reviews(str(path), users, items, ratings, texts)
+    chosen = _choose(path, names, seen)
+    users, items, ratings, texts = ([_cell(r.get(key)) for _, r in records] for key in chosen)
+    rows = zip((f"{path}: {place}" for place, _ in records), users, items, ratings, strict=True)
+    values = np.array([_rating(*row) for row in rows], dtype=np.float32)
+    return Reviews(str(path), users, items, values, texts)
 
 
-def _load(database: duckdb.DuckDBPyConnection, path: Path, name: str) -> dict[str, str]:
-    """Makes the table `file`, and returns each column's name with the SQL for it as text."""
-    kind = Path(path.name.lower().removesuffix(".gz").removesuffix(".zst")).suffix
-    if kind in (".json", ".jsonl", ".ndjson"):
-        # Keys come and go from row to row, so all are looked at, and no type is guessed.
-        database.execute("CREATE TABLE file AS FROM read_json_objects(?, format='auto')", [name])
-        keys = database.execute("SELECT DISTINCT unnest(json_keys(json)) FROM file").fetchall()
-        pointers = {key: "/" + key.replace("~", "~0").replace("/", "~1") for (key,) in keys}
-        return {key: f"json ->> {_quoted(to, chr(39))}" for key, to in sorted(pointers.items())}
-    reader = (
-        "read_parquet(?)" if kind == ".parquet" else "read_csv(?, all_varchar=true, header=true)"
-    )
-    database.execute(f"CREATE TABLE file AS FROM {reader}", [name])
-    names = [row[0] for row in database.execute("DESCRIBE file").fetchall()]
-    return {column: f"{_quoted(column, chr(34))}::TEXT" for column in names}
+def _plain(name: str) -> str:
+    return name.strip().casefold()
 
 
-def _quoted(text: str, mark: str) -> str:
-    return mark + text.replace(mark, mark * 2) + mark
+def _cell(value: Any) -> str:
+    return "" if value is None else str(value).strip()
 
 
-def _find(path: Path, role: str, asked: str | None, columns: Mapping[str, str]) -> str:
-    for wanted in [asked] if asked else NAMES[role]:
-        found = [name for name in columns if name.strip().casefold() == wanted.strip().casefold()]
-        if found:
-            return wanted if wanted in found else found[0]
-    problem = f"no column {asked!r}" if asked else f"no {role} column; name it with --{role}"
-    raise DataError(f"{path} has {problem}. Its columns are: {', '.join(columns)[:400]}")
+def _matches(names: Names, columns: Iterable[str]) -> dict[str, str]:
+    present = set(map(_plain, columns))
+    return {role: name for role, own in names.items() for name in own[::-1] if name in present}
 
 
-def _rating(path: Path, number: int, row: list[str]) -> float:
-    user, item, rating, _ = row
+def _choose(path: Path, names: Names, columns: Iterable[str]) -> list[str]:
+    found = _matches(names, columns)
+    for role, own in names.items():
+        if role not in found:
+            raise DataError(
+                f"{path} has no {role} column called {' or '.join(own)}; name it with --{role}. "
+                f"Its columns are: {', '.join(columns)[:400]}"
+            )
+    return [found[role] for role in names]
+
+
+def _rating(place: str, user: str, item: str, rating: str) -> float:
     if not (user and item):
-        raise DataError(f"{path}: row {number} has no {'item' if user else 'user'}")
+        raise DataError(f"{place} has no {'item' if user else 'user'}")
     try:
         if abs(value := float(rating)) < 1e6:
             return value
     except ValueError:
         pass
-    raise DataError(
-        f"{path}: row {number} has the rating {rating[:40]!r}; expected a number like 4.5"
-    )
+    raise DataError(f"{place} has the rating {rating[:40]!r}; expected a number like 4.5")
+
+
+def _records(path: Path, names: Names) -> Records:
+    kinds = [suffix.lower() for suffix in path.suffixes[-2:]]
+    if ".parquet" in kinds:
+        with connect() as database, reading(path, FORMATS) as name:
+            result = database.execute("FROM read_parquet(?)", [name])
+            header = [column[0] for column in result.description]
+            for number, row in enumerate(result.fetchall(), 1):
+                yield f"row {number}", dict(zip(header, row, strict=True))
+        return
+    with smart_open.open(str(path.resolve()), encoding="utf-8-sig", newline="") as file:
+        if {".json", ".jsonl", ".ndjson"}.isdisjoint(kinds):
+            yield from _table_records(path, list(file), names)
+        else:
+            yield from _json_records(path, file)
+
+
+def _json_records(path: Path, lines: Iterable[str]) -> Records:
+    for number, line in enumerate(lines, 1):
+        try:
+            record = json.loads(line) if line.strip() else {}
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise DataError(f"{path}: line {number} is not one JSON object: {line[:60]!r}")
+        yield f"line {number}", record
+
+
+def _table_records(path: Path, lines: list[str], names: Names) -> Records:
+    """The header sets the separator. Quoting is not guessed from the reviews, which are full of
+    stray quotation marks: a wrong guess would join rows without a sign."""
+    headers = [
+        (start, separator, [cell.strip().strip('"') for cell in line.split(separator)])
+        for start, line in enumerate(lines[:TITLE_LINES])
+        for separator in SEPARATORS
+    ]
+    if not headers:
+        return
+    start, separator, header = max(headers, key=lambda h: (len(_matches(names, h[2])), len(h[2])))
+    if separator == "\t" and all(
+        x.count("\t") == len(header) - 1 for x in lines[start:] if x.strip()
+    ):
+        reader = csv.reader(lines[start:], delimiter="\t", quoting=csv.QUOTE_NONE)
+        rows: Iterator[list[str]] = (list(map(_unquoted, row)) for row in reader)
+    else:
+        rows = reader = csv.reader(
+            lines[start:], delimiter=separator, strict=True, skipinitialspace=True
+        )
+    try:
+        header = next(rows)
+        _choose(path, names, header)
+        for row in rows:
+            place = f"line {start + reader.line_num}"
+            if any(map(_cell, row)) and (len(row) < len(header) or any(row[len(header) :])):
+                raise DataError(f"{path}: {place} has {len(row)} cells; expected {len(header)}")
+            yield place, dict(zip(header, row, strict=False))
+    except csv.Error as error:
+        raise DataError(f"{path}: line {start + reader.line_num} is broken: {error}") from None
+
+
+def _unquoted(cell: str) -> str:
+    """Spreadsheets put some cells of a TSV in quotes, and double those inside."""
+    whole = len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
+    return cell[1:-1].replace('""', '"') if whole else cell

@@ -12,6 +12,9 @@ from torch import Tensor
 from fastrec.data import DataError
 from fastrec.data.words import UNKNOWN, Vocabulary, fold
 
+# Vectors from a small corpus crowd into a few directions. Each one's spread gets this power.
+EVENNESS = 0.3
+
 
 def train_vectors(
     texts: Sequence[list[str]], vocabulary: Vocabulary, dim: int, seed: int
@@ -44,7 +47,7 @@ def read_vectors(path: Path, vocabulary: Vocabulary, seed: int) -> tuple[Tensor,
 
 
 def _table(vectors: KeyedVectors, vocabulary: Vocabulary, seed: int) -> tuple[Tensor, int]:
-    """Vectors are centred and scaled to length 1, so that one learning rate suits any source.
+    """Vectors are centred, evened out and scaled to length 1: one learning rate suits any source.
 
     Words without a vector get a random one, and the unknown word gets zeros.
     """
@@ -57,5 +60,7 @@ def _table(vectors: KeyedVectors, vocabulary: Vocabulary, seed: int) -> tuple[Te
     table[UNKNOWN] = 0
     if rows:
         found = vectors.vectors[list(rows.values())] - vectors.vectors.mean(0)
+        left, spread, right = np.linalg.svd(found, full_matrices=False)
+        found = left * spread**EVENNESS @ right
         table[list(rows)] = found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)
     return torch.from_numpy(table).float(), len(rows)

@@ -108,8 +108,12 @@ class DeepCoNN(nn.Module):
         users: Tensor | None = None,
         items: Tensor | None = None,
     ) -> Tensor:
-        x = self.towers["user"](user_tokens, user_lengths, users)
-        y = self.towers["item"](item_tokens, item_lengths, items)
+        x = self._tower("user", user_tokens, user_lengths, users)
+        y = self._tower("item", item_tokens, item_lengths, items)
+        if x.shape[0] != y.shape[0]:
+            raise ValueError(
+                f"DeepCoNN: got {x.shape[0]} users' documents, but {y.shape[0]} items'"
+            )
         base = self.offset + self._bias("user", users) + self._bias("item", items)
         if self.fm is None or self.linear is None:
             return base + self.text_share * (x * y).sum(1)
@@ -136,7 +140,7 @@ class DeepCoNN(nn.Module):
     def _encode(
         self, side: str, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        half = self.towers[side](tokens, lengths, ids)
+        half = self._tower(side, tokens, lengths, ids)
         own = half.new_zeros(half.shape[0]) + self._bias(side, ids)
         if self.fm is None or self.linear is None:
             return half, own[:, None]
@@ -144,6 +148,15 @@ class DeepCoNN(nn.Module):
         v = self.fm.v[part]
         within = half @ self.linear[part] + ops.fm_dense(half, v)
         return half @ v, (own + self.text_share * within)[:, None]
+
+    def _tower(
+        self, side: str, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None
+    ) -> Tensor:
+        for name, given in ((f"{side}_lengths", lengths), (f"{side}s", ids)):
+            if given is not None and given.shape != tokens.shape[:1]:
+                shapes = f"{list(given.shape)}; expected {list(tokens.shape[:1])}"
+                raise ValueError(f"DeepCoNN: {name} has shape {shapes}")
+        return self.towers[side](tokens, lengths, ids)
 
     def _bias(self, side: str, ids: Tensor | None) -> Tensor | float:
         return self.biases[side](ids)[:, 0] if self.biases and ids is not None else 0.0

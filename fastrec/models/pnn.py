@@ -6,15 +6,16 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from fastrec.nn import FieldEmbedding, ProductLayer
-from fastrec.nn._arguments import Device, size
+from fastrec.nn import FieldEmbedding, PairLayer, ProductLayer
+from fastrec.nn._arguments import Device, choice, size
 
 
 class PNN(nn.Module):
-    """Ids `[B, N]` to click logits `[B]`: embeddings, a `ProductLayer`, then ReLU layers.
+    """Ids `[B, N]` to click logits `[B]`: embeddings, a product layer, then ReLU layers.
 
     `sizes` has each field's number of ids, and `hidden` the width of each hidden layer, the product
-    layer first. `dropout` follows every hidden layer.
+    layer first. `dropout` follows every hidden layer. `product` is `"inner"`, `"outer"` or `"both"`
+    for the paper's `ProductLayer`, or `"pair"` or `"kernel"` for the later `PairLayer`.
 
     >>> PNN([3, 5], dim=4, hidden=[16, 8], product="both")(torch.tensor([[2, 4]])).shape
     torch.Size([1])
@@ -36,7 +37,8 @@ class PNN(nn.Module):
         widths = [size(self, f"hidden[{i}]", width) for i, width in enumerate(hidden)]
         size(self, "len(hidden)", len(widths))
         self.embedding = FieldEmbedding(sizes, dim, sparse=sparse, device=device, dtype=dtype)
-        self.product = ProductLayer(
+        choice(self, "product", product, ProductLayer.PRODUCTS + PairLayer.PRODUCTS)
+        self.product = (PairLayer if product in PairLayer.PRODUCTS else ProductLayer)(
             len(self.embedding.sizes), dim, widths[0],
             product=product, input_std=FieldEmbedding.INITIAL_STD, device=device, dtype=dtype,
         )  # fmt: skip

@@ -2,13 +2,15 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fastrec.nn import TextCNN
+from fastrec.ops.text_cnn.reference import inside
 
 
 def _head(features: int, latent: int, dropout: float, like: Tensor) -> nn.Sequential:
     linear = nn.Linear(features, latent, device=like.device, dtype=like.dtype)
-    return nn.Sequential(linear, nn.ReLU(inplace=True), nn.Dropout(dropout))
+    return nn.Sequential(linear, nn.Dropout(dropout))
 
 
 class TextTower(nn.Module):
@@ -44,14 +46,15 @@ class TfidfTower(nn.Module):
         self.head = _head(filters, latent, dropout, idf)
 
     def forward(self, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None) -> Tensor:
-        if lengths is not None:
-            tokens = tokens.where(
-                torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None], -1
-            )
-        tokens = tokens.sort(1).values
-        counts = torch.searchsorted(tokens, tokens, right=True) - torch.searchsorted(tokens, tokens)
-        words = tokens.clamp(min=0)
-        weights = self.idf[words] * (tokens >= 0)  # a word that comes n times is added n times
+        real = functional.pad(inside(tokens, lengths), (0, 1))  # a bag may not be empty
+        words = functional.pad(tokens, (0, 1)).where(real, 0)
+        weights = functional.embedding(words, self.idf[:, None])[:, :, 0] * real
+        marked = words.where(real, -1)
+        ordered = marked.sort(1).values
+        counts = torch.searchsorted(ordered, marked, right=True) - torch.searchsorted(
+            ordered, marked
+        )
+        # A word that comes n times is added n times, and so counts n² in the squared length.
         length = (counts * weights.square()).sum(1, keepdim=True).sqrt().clamp(min=1e-6)
         return self.head(self.filters(words, per_sample_weights=weights / length).relu())
 

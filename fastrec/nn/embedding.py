@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -54,6 +55,16 @@ class FieldEmbedding(nn.Module):
             )
         rows = field_rows(ids, self.offsets)
         return nn.functional.embedding(rows, self.weight, sparse=self.sparse)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        stored = state.get(f"{prefix}offsets")
+        if stored is not None and not stored.is_meta:
+            sizes = tuple(stored.diff().tolist())
+            if sizes != self.sizes:
+                raise ValueError(
+                    f"FieldEmbedding: the state has sizes {sizes}; expected {self.sizes}"
+                )
+        super()._load_from_state_dict(state, prefix, *args)
 
     def extra_repr(self) -> str:
         rows = len(self.weight)

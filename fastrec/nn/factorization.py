@@ -49,3 +49,21 @@ class DenseFM(nn.Module):
 
     def extra_repr(self) -> str:
         return f"features={self.features}, rank={self.rank}"
+
+
+class FFM(nn.Module):
+    """`ops.ffm`: each field's embedding for each partner, `[B, N, N, M]`, to `[B]`.
+
+    >>> FFM()(torch.ones(2, 3, 3, 4))
+    tensor([12., 12.])
+    """
+
+    def __init__(self, *, reduce: str = "all") -> None:
+        super().__init__()
+        self.reduce = reduce
+
+    def forward(self, f: Tensor) -> Tensor:
+        return ops.ffm(f, reduce=self.reduce)
+
+    def extra_repr(self) -> str:
+        return f"reduce={self.reduce!r}"

@@ -1,9 +1,23 @@
 """The fused operations, as functions with autograd."""
 
+from fastrec.ops.ffm import ffm
 from fastrec.ops.fm import fm
 from fastrec.ops.fm_dense import fm_dense
 from fastrec.ops.ipnn import ipnn
 from fastrec.ops.opnn import opnn
+from fastrec.ops.pair_inner import pair_inner
+from fastrec.ops.pair_kernel import pair_kernel
+from fastrec.ops.pair_product import pair_product
 from fastrec.ops.text_cnn import text_cnn
 
-__all__ = ["fm", "fm_dense", "ipnn", "opnn", "text_cnn"]
+__all__ = [
+    "ffm",
+    "fm",
+    "fm_dense",
+    "ipnn",
+    "opnn",
+    "pair_inner",
+    "pair_kernel",
+    "pair_product",
+    "text_cnn",
+]

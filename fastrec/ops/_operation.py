@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.overrides import has_torch_function
 
 from fastrec import backend
 from fastrec.backend import current
@@ -17,6 +18,11 @@ from fastrec.ops._checks import accumulator, expect_like
 
 _LIBRARY = torch.library.Library("fastrec", "DEF")
 _below_autograd = torch._C._AutoDispatchBelowAutograd
+_keys: Any = torch._C._dispatch_keys
+_ORDINARY = {
+    _keys(torch.inference_mode(mode)(torch.empty)(0, device="cpu")).raw_repr()
+    for mode in (False, True)
+}
 
 
 class Operation:
@@ -37,10 +43,11 @@ class Operation:
     saved: tuple[str, ...] = ()  # names for what `save` returns
     result_count = 1  # results after the first only serve the backward pass
     leader = 0  # the input whose dtype the result has
+    casts = True  # off where memory sets the speed, and a cast would cost more than the operation
 
     def autocast(self, *args: Any) -> tuple[Any, ...]:
         """The arguments under autocast: by default, cast as those of a matrix product are."""
-        return tuple(map(autocast_to, args))
+        return tuple(map(autocast_to, args)) if self.casts else args
 
     def check(self, *args: Any) -> None:
         """Raises if the arguments do not fit together."""
@@ -97,15 +104,14 @@ class Operation:
         elif torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
             return self._function.apply(*args)
         else:
-            with _below_autograd():
-                results = self._forward_op(*args)
+            results = _call(self._forward_op, self._forward, args)
         return results if self.result_count == 1 else results[0]
 
     def _plain(self, *args: Any) -> Tensor:
         """The reference formula, with the kernels' float32 sums."""
         first = args[self.leader]
         wide = [x.to(accumulator(x)) if _is_float(x) else x for x in args]
-        with _no_autocast(first.device.type):
+        with no_autocast(first.device.type):
             return self.reference(*wide).to(first.dtype)
 
     @functools.cached_property
@@ -149,8 +155,7 @@ class Operation:
                 expect_like(f"{self.name}_backward", name, given, made)
 
     def _record(self, ctx: Any, *args: Any) -> Tensor:
-        with _below_autograd():
-            output = self._forward_op(*args)
+        output = _call(self._forward_op, self._forward, args)
         results = (output,) if self.result_count == 1 else output
         self._keep(ctx, args, results)
         return results[0]
@@ -173,8 +178,8 @@ class Operation:
             for index, gradient in zip(indices, found, strict=True):
                 gradients[index] = gradient
             return tuple(gradients)
-        with _below_autograd():
-            found = self._backward_op(grad, *kept, *ctx.options, sum(1 << i for i in indices))
+        needed = sum([1 << index for index in indices])
+        found = _call(self._backward_op, self._backward, (grad, *kept, *ctx.options, needed))
         for index in indices:
             gradient = found if self._count == 1 else found[index]
             shape = kept[index].shape
@@ -186,13 +191,26 @@ class Operation:
     ) -> Any:
         """Gradients that can be differentiated again."""
         again = torch.is_grad_enabled()
-        with torch.enable_grad(), _no_autocast(grad.device.type):
+        with torch.enable_grad(), no_autocast(grad.device.type):
             # Fresh views, or an input that was computed from another would be counted twice.
             views = [x if x is None else x.view_as(x) for x in inputs]
             result = self._plain(*views, *options)
             return torch.autograd.grad(
                 result, [views[i] for i in indices], grad, create_graph=again
             )
+
+
+def _call(operator: Any, run: Any, args: Sequence[Any]) -> Any:
+    """Runs an operator below autograd. Ordinary CPU tensors that nothing watches skip the
+    dispatcher, which takes longer than a kernel does on a small batch."""
+    if not (torch._C._len_torch_dispatch_stack() or has_torch_function(args)):
+        for value in args:
+            if isinstance(value, Tensor) and _keys(value).raw_repr() not in _ORDINARY:
+                break
+        else:
+            return run(True, *args)
+    with _below_autograd():
+        return operator(*args)
 
 
 def _define(name: str, arguments: list[str], results: int, run: Any) -> Any:
@@ -246,7 +264,7 @@ def autocast_to(value: Any) -> Any:
     return value.to(torch.get_autocast_dtype(value.device.type))
 
 
-def _no_autocast(device_type: str) -> contextlib.AbstractContextManager[Any]:
+def no_autocast(device_type: str) -> contextlib.AbstractContextManager[Any]:
     if _autocasting(device_type):
         return torch.autocast(device_type, enabled=False)
     return contextlib.nullcontext()

@@ -84,7 +84,12 @@ class Alarm:
 
     @contextlib.contextmanager
     def armed(self) -> Iterator[Tensor]:
-        yield self._report
+        try:
+            yield self._report
+        finally:  # or a report would outlive another alarm's error, and fail a sound call
+            self._raise_report()
+
+    def _raise_report(self) -> None:
         if self._report.numpy()[1]:
             if torch.cuda.is_available():
                 torch.cuda.synchronize()  # so that the report is whole
@@ -129,3 +134,10 @@ def multiply_add(a, b, total, like, PRECISION: tl.constexpr):
     """total + a @ b, with the operands in the dtype that the pointer `like` holds."""
     dtype = like.dtype.element_ty
     return tl.dot(a.to(dtype), b.to(dtype), total, input_precision=PRECISION)
+
+
+@triton.jit
+def pair_index(i, j, N):
+    """The place of two different fields, in either order, among the pairs i < j."""
+    first, second = tl.minimum(i, j), tl.maximum(i, j)
+    return first * (2 * N - first - 1) // 2 + second - first - 1

@@ -14,7 +14,7 @@ from fastrec.train.loop import Schedule, Watcher, fit, predict
 from fastrec.train.settings import DeepConnSettings
 
 PENALTIES = (0.3, 1, 3, 10, 30, 100)
-MIN_SHARE = 0.1  # of the text in a blend: a new user or item has nothing else
+USUAL_SHARE, SHARE_SPREAD = 0.25, 0.1  # the prior for the text's share of a blend
 COUNT_GROUPS = {"0": 0, "1-2": 2, "3-5": 5, "6-10": 10, "11+": np.inf}  # by their upper ends
 
 
@@ -80,16 +80,16 @@ def train_deepconn(
 
 
 def add_biases(model: DeepCoNN, baseline: BiasModel, corpus: Corpus) -> None:
-    """Blends the model with the bias model, in the proportion that suits the validation rows best.
+    """Blends the model with the bias model, in a proportion fitted on the validation rows.
 
     Trained together, the towers would learn the biases' errors on the training rows by heart.
     """
     rows = corpus.validation
     base = baseline.predict(rows)
     step = predict(model, rows) - base
-    share = (
-        (step @ (rows.targets - base) / (step @ step).clamp(min=1e-12)).clamp(MIN_SHARE, 1).item()
-    )
+    left = rows.targets - base
+    prior = left.square().mean() / SHARE_SPREAD**2 + 1e-12  # a small validation set says little
+    share = ((step @ left + prior * USUAL_SHARE) / (step @ step + prior)).clamp(0, 1).item()
     model.blend(share, baseline.mean, *map(torch.from_numpy, baseline.biases))
 
 

@@ -54,6 +54,8 @@ def test_repeated_rows_never_straddle_a_split():
     corpus = Corpus(reviews_of(rows * 3), 10, 0)
     assert len(corpus.train) + len(corpus.validation) + len(corpus.test) == len(rows)
     assert corpus.repeats == 2 * len(rows)
+    apart = Corpus(reviews_of(rows), 10, 0, test=reviews_of(rows[:100]))
+    assert len(apart.train) + len(apart.validation) == len(rows) - 100
 
 
 def test_too_little_data_is_explained():

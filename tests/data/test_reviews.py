@@ -44,6 +44,22 @@ def test_tables_as_people_save_them(tmp_path, text):
     assert rows_of(read_reviews(path)) == ROWS
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_stray_quotation_marks_join_no_rows(tmp_path, name):
+    texts = ["'tis good", '"wow it is', "fine", 'size 12"', "for the kids'"]
+    rows = [("u", "i", 4, text) for text in texts]
+    bare = "".join(
+        "\t".join(map(str, row)) + "\n" for row in [("user", "item", "rating", "text"), *rows]
+    )
+    (tmp_path / name).write_text("A title\n\n" + (table(rows=rows) if name == "a.csv" else bare))
+    assert read_reviews(tmp_path / name).texts == texts
+
+
+def test_half_an_emoji_in_json_is_only_text(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"user":1,"item":2,"rating":3,"text":"cut \\ud83d"}')
+    assert tokenize(read_reviews(path).texts[0]) == ["cut"]
+
+
 def test_parquet_and_named_columns(tmp_path):
     (tmp_path / "a.csv").write_text(table(("who", 'it"s; --', "score", "text")))
     source = f"read_csv('{tmp_path}/a.csv', types={{'who': 'TEXT'}})"
@@ -60,11 +76,13 @@ def test_parquet_and_named_columns(tmp_path):
             table(("who", "item", "rating", "text")),
             "name it with --user. Its columns are: who",
         ),
-        ("a.csv", table(rows=[*ROWS, ("a", "b", "4,5", "")]), "row 4 has the rating '4,5'"),
-        ("a.csv", table(rows=[("a", "b", "nan", "")]), "row 1 has the rating 'nan'"),
-        ("a.csv", table(rows=[("a", "", "4", "")]), "row 1 has no item"),
+        ("a.csv", table(rows=[*ROWS, ("a", "b", "4,5", "")]), "line 6 has the rating '4,5'"),
+        ("a.csv", table(rows=[("a", "b", "nan", "")]), "line 2 has the rating 'nan'"),
+        ("a.csv", table(rows=[("a", "", "4", "")]), "line 2 has no item"),
         ("a.csv", table(rows=[]), "has no reviews"),
-        ("a.json", '{"user": 1}\n{broken\n', "cannot be read as reviews"),
+        ("a.json", '{"user": 1}\n{broken\n', "line 2 is not one JSON object"),
+        ("a.csv", table() + "a,b,4,one, two\n", "line 6 has 5 cells; expected 4"),
+        ("a.csv", table() + 'a,b,4,"cut of', "line 6 is broken"),
     ],
 )
 def test_a_bad_file_is_explained(tmp_path, name, text, message):

@@ -36,7 +36,7 @@ def test_the_rating_is_the_papers_factorization_machine():
     for tower, tokens in zip(model.towers.values(), (users, items), strict=True):
         [conv] = tower.encoder.convolutions
         pooled = oracles.text_cnn(tokens, tower.encoder.embedding.weight, conv.weight, conv.bias, 0)
-        halves.append(tower.head[0](pooled).relu())
+        halves.append(tower.head[0](pooled))
     z = torch.cat(halves, 1)
     expected = model.offset + z @ model.linear + oracles.fm_dense(z, model.fm.v)
     assert_close([model(users, items)], [expected])
@@ -49,6 +49,18 @@ def test_one_product_of_encodings_scores_every_pair(variant):
     u, i = torch.tensor(list(itertools.product(range(4), repeat=2))).T
     pairs = model(*(x for a, b in zip(users, items, strict=True) for x in (a[u], b[i])))
     assert_close([(model.encode_users(*users) @ model.encode_items(*items).T).flatten()], [pairs])
+
+
+@pytest.mark.parametrize("variant", ["full", "tfidf"])
+def test_bad_inputs_are_refused_and_empty_ones_are_not(variant):
+    model, (tokens, lengths, ids) = random_model(variant, biases=True), side()
+    with pytest.raises(ValueError, match=r"users has shape \[4, 1\]; expected \[4\]"):
+        model(tokens, tokens, users=ids[:, None])
+    with pytest.raises(IndexError, match="got the length 10"):
+        model(tokens, tokens, lengths + 1)
+    with pytest.raises(IndexError):
+        model(tokens - 30, tokens)
+    assert model(tokens[:, :0], tokens).isfinite().all()
 
 
 def test_tfidf_is_a_unit_vector_of_counts_times_idf():

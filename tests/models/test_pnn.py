@@ -9,7 +9,7 @@ from fastrec.train.clicks import build_pnn, train_clicks
 from fastrec.train.loop import Watcher
 from fastrec.train.settings import PnnSettings
 
-PRODUCTS = ["inner", "outer", "both"]
+PRODUCTS = ["inner", "outer", "both", "pair", "kernel"]
 
 
 def losses(product, steps, device):

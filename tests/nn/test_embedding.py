@@ -42,3 +42,8 @@ def test_an_exported_layer_never_reads_another_fields_rows():
 def test_bad_ids_are_named(ids, kind, message):
     with pytest.raises(kind, match=message):
         FieldEmbedding([2, 3], 4)(ids)
+
+
+def test_the_state_of_other_fields_is_refused():
+    with pytest.raises(ValueError, match=r"sizes \(5, 3\); expected \(3, 5\)"):
+        FieldEmbedding([3, 5], 4).load_state_dict(FieldEmbedding([5, 3], 4).state_dict())

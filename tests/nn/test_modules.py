@@ -27,6 +27,10 @@ MODULES = {
     "DenseFM": (partial(nn.DenseFM, 5, 3), lambda: [torch.randn(6, 5)]),
     "FieldEmbedding": (partial(nn.FieldEmbedding, [3, 9], 4), ids),
     "TextCNN": (partial(nn.TextCNN, 3, 4, 8, (1, 3)), ids),
+    "PairInner": (lambda **_: nn.PairInner(), embeddings),
+    "PairKernel": (partial(nn.PairKernel, 5, 4), embeddings),
+    "FFM": (lambda **_: nn.FFM(), lambda: [torch.randn(6, 3, 3, 4)]),
+    "pairwise PNN": (partial(models.PNN, [3, 9], 4, [8, 6], product="kernel"), ids),
     "PNN": (partial(models.PNN, [3, 9], 4, [8, 6], product="both"), ids),
 }
 pytestmark = pytest.mark.parametrize(("build", "inputs"), MODULES.values(), ids=MODULES)

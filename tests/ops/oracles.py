@@ -45,3 +45,29 @@ def text_cnn(tokens, table, weight, bias, padding):
         best = scores[torch.stack(scores).argmax()] + bias[f]
         results.append(nothing if best <= 0 else best)
     return torch.stack(results).view(len(tokens), len(weight))
+
+
+def _each_pair(f, term):
+    pairs = itertools.combinations(range(f.shape[1]), 2)
+    return torch.stack([term(p, i, j) for p, (i, j) in enumerate(pairs)], 1)
+
+
+def pair_product(f):
+    return _each_pair(f, lambda _, i, j: f[:, i] * f[:, j])
+
+
+def pair_inner(f):
+    return pair_product(f).sum(2)
+
+
+def pair_kernel(f, kernel):
+    def term(p, i, j):
+        matrix = kernel[:, p] if kernel.dim() == 3 else kernel[p].expand(f.shape[2]).diag()
+        return (f[:, j, :, None] * matrix * f[:, i, None, :]).sum((1, 2))
+
+    return _each_pair(f, term)
+
+
+def ffm(f, reduce):
+    products = _each_pair(f, lambda _, i, j: f[:, i, j] * f[:, j, i])
+    return {"all": products.sum((1, 2)), "dim": products.sum(2), "none": products}[reduce]

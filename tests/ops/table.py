@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,6 +33,7 @@ class Entry:
 
     def __str__(self):
         route = {None: [], True: ["packed"], False: ["direct"]}[self.packed]
+        route += [self.inputs["kernel"]] if "kernel" in self.inputs else []
         return "-".join(
             [self.op, *(f"{k}={v}" for k, v in self.options.items() if v is not True), *route]
         )
@@ -51,6 +53,7 @@ class Entry:
 
     def make(self, sizes=None, dtype=torch.float32, device="cpu"):
         size = dict(zip(self.axes, sizes or self.small, strict=True))
+        size |= {"P": math.comb(size.get("N", 0), 2), "1": 1}
         shapes = [[size[axis] for axis in axes] for axes in self.inputs.values()]
         return [
             torch.randint(size["V"], shape).to(device)
@@ -115,6 +118,31 @@ _text_cnn = partial(
     bare=lambda *inputs, padding: (*inputs, None, padding, padding, None),
 )  # fmt: skip
 
+_PAIR_SIZES = (
+    (5, 4, 3),
+    ((19, 7, 10), (3, 2, 37), (2, 18, 1), (70, 3, 5)),
+    ((421, 39, 10), (67, 70, 3), (33, 9, 131)),
+)
+
+
+def _pair_kernel_eager(f, kernel):
+    if kernel.dim() == 3:
+        return baselines.pair_kernel_broadcast(f, kernel)
+    i, j = torch.triu_indices(f.shape[1], f.shape[1], 1)
+    return (f[:, i] * f[:, j] * kernel).sum(2)
+
+
+def _pair_kernel(axes):
+    inputs = {"f": "BNM", "kernel": axes}
+    return Entry(
+        "pair_kernel", "BNM", inputs, oracles.pair_kernel, _pair_kernel_eager, *_PAIR_SIZES,
+    )  # fmt: skip
+
+
+def _of_f(op, axes, eager, **options):
+    return Entry(op, "BNM", {"f": axes}, getattr(oracles, op), eager, *_PAIR_SIZES, options)
+
+
 ENTRIES = [
     _ipnn({"squared": True}),
     _ipnn({"squared": False}),
@@ -124,6 +152,10 @@ ENTRIES = [
     _fm_dense(),
     _text_cnn({"padding": 0}),
     _text_cnn({"padding": 2}),
+    _of_f("pair_inner", "BNM", baselines.pair_inner_bmm),
+    _of_f("pair_product", "BNM", oracles.pair_product),
+    *(_pair_kernel(axes) for axes in ("MPM", "PM", "P1")),
+    *(_of_f("ffm", "BNNM", oracles.ffm, reduce=reduce) for reduce in ("all", "dim", "none")),
 ]
 ROUTES = [
     variant

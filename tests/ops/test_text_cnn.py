@@ -97,6 +97,13 @@ def test_a_length_out_of_range_is_named(kernel, bad, sparse):
         _refused(lambda: ops.text_cnn(*inputs, lengths=lengths, sparse=sparse))
 
 
+def test_an_error_leaves_no_trace_on_the_next_call(kernel):
+    tokens, *floats = make(kernel.device)
+    with pytest.raises(IndexError):
+        _refused(lambda: ops.text_cnn(tokens + 99, *floats, lengths=tokens[:, 0] + 99))
+    assert ops.text_cnn(tokens, *floats).isfinite().all()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

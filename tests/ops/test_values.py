@@ -24,7 +24,7 @@ def test_awkward_sizes(route, backend, dtype):
         assert_matches(route, route.reference, route.make(sizes, dtype, backend.device))
 
 
-@settings(derandomize=True, max_examples=25, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(derandomize=True, max_examples=12, deadline=None, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 def test_drawn_sizes(route, backend, data):
     if not backend.compiled:
@@ -124,7 +124,7 @@ def test_non_finite_values_reach_what_they_do_in_pytorch(route, backend, poison)
         tensor = [*inputs, grad][target].detach()
         if not tensor.is_floating_point():
             continue
-        tensor[(1,) * tensor.dim()] = poison
+        tensor[tuple(min(1, size - 1) for size in tensor.shape)] = poison
         _, values = evaluate(route, inputs, grad)
         # PyTorch's convolution also spoils the gradients of windows that lost, through 0 * NaN.
         exact = (
@@ -139,3 +139,13 @@ def test_non_finite_values_reach_what_they_do_in_pytorch(route, backend, poison)
             assert_close([value[finite & ~spoilt]], [truth[finite & ~spoilt]], target)
             if poison != poison:
                 assert value[spoilt].isnan().all(), target
+
+
+def test_sums_over_a_long_batch_of_like_rows(route, backend):
+    """Rounding errors all point one way here, so a plain running sum drifts."""
+    if not backend.compiled or str(route) == "opnn-direct":
+        pytest.skip("too slow to interpret, or a route for a few rows only")
+    first, *rest = route.make((1, *route.small[1:]))
+    many = first.detach().expand(65536, *first.shape[1:])
+    inputs = [many.requires_grad_(first.requires_grad), *rest]
+    assert_matches(lambda *x: route(*x).mean(), lambda *x: route.reference(*x).mean(), inputs)

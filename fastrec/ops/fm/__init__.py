@@ -11,10 +11,8 @@ class _Fm(Operation):
     name = "fm"
     inputs = ("f",)
     options = ("bool reduce",)
+    casts = False
     reference = staticmethod(reference.fm)
-
-    def autocast(self, f: Tensor, reduce: bool) -> tuple[Tensor, bool]:
-        return f, reduce  # bound by memory: a cast would cost more than the operation
 
     def check(self, f: Tensor, reduce: bool) -> None:
         expect_tensor("fm", "f", f, "batch", "fields", "dim")

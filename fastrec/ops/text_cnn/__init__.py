@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fastrec.ops._checks import expect_alike, expect_device, expect_ids, expect_tensor
-from fastrec.ops._operation import Operation, autocast_to
+from fastrec.ops._operation import Operation, autocast_to, needs_plain_torch
 from fastrec.ops.text_cnn import reference
 
 
@@ -94,8 +95,10 @@ def text_cnn(
     >>> text_cnn(torch.tensor([[0, 2, 1]]), table, torch.ones(1, 1, 2))
     tensor([[5.]])
     """
-    left, right = padding if isinstance(padding, (tuple, list)) else (padding, padding)
-    if sparse and torch.is_grad_enabled() and getattr(table, "requires_grad", False):
+    sides = padding if isinstance(padding, (tuple, list)) else (padding, padding)
+    left, right = (int(side) if isinstance(side, np.integer) else side for side in sides)
+    trained = torch.is_grad_enabled() and getattr(table, "requires_grad", False)
+    if sparse and trained and not (table.is_meta or needs_plain_torch()):
         _TEXT_CNN.check(
             tokens, table, autocast_to(weight), autocast_to(bias), lengths, left, right, padding_idx
         )

@@ -4,11 +4,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fastrec.ops._operation import needs_plain_torch
+
 
 def inside(tokens: Tensor, lengths: Tensor | None) -> Tensor:
     """Which tokens belong to their row's text."""
     if lengths is None:
         return torch.ones_like(tokens, dtype=torch.bool)
+    columns = tokens.shape[1]
+    if lengths.is_cpu and not (torch.compiler.is_compiling() or needs_plain_torch()):
+        for row in ((lengths < 0) | (lengths > columns)).nonzero()[:1, 0].tolist():
+            found = f"got the length {int(lengths[row])} in row {row}"
+            raise IndexError(f"text_cnn: tokens has {columns} columns, {found}")
     return torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
 
 

@@ -1,0 +1,1 @@
+"""Making other libraries' models faster in place. None of those libraries is imported here."""

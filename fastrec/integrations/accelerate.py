@@ -1,0 +1,109 @@
+"""`accelerate`: giving the layers of one model a faster forward pass."""
+
+import functools
+import inspect
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from fastrec.integrations.forwards import KNOWN, LOOKALIKES
+
+
+class Layer(NamedTuple):
+    name: str  # as in `named_modules`
+    kind: str  # its class
+    note: str  # the operation that it now uses, or why it was left
+
+
+@dataclass
+class Report:
+    replaced: list[Layer] = field(default_factory=list)
+    left: list[Layer] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = [
+            f"fastrec replaced {len(self.replaced)} layer(s) and left {len(self.left)} kind(s)"
+        ]
+        lines += [f"  replaced {name} ({kind}) with {note}" for name, kind, note in self.replaced]
+        lines += [f"  left {name} ({kind}): {note}" for name, kind, note in self.left]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+def accelerate(model: nn.Module) -> Report:
+    """Switches the layers in `model` that fastrec knows to its kernels, and reports on them.
+
+    Each layer stays the same object, and only becomes an instance of a subclass with a new
+    `forward`. So its parameters, `state_dict`, hooks, device, dtype and mode are as before.
+    Other models are not touched, and a second call changes nothing.
+
+    >>> accelerate(torch.nn.Linear(2, 2)).replaced
+    []
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"accelerate: model is a {type(model).__name__}; expected an nn.Module")
+    report, unknown = Report(), set()
+    for name, module in model.named_modules():
+        kind: type = type(module)
+        name = name or "the model itself"
+        known = next((base for base in kind.__mro__ if _full_name(base) in KNOWN), None)
+        if known is None:
+            if _worth_a_line(module) and kind not in unknown:
+                unknown.add(kind)
+                reason = LOOKALIKES.get(_full_name(kind), "fastrec has no kernel for this class")
+                report.left.append(Layer(name, kind.__name__, reason))
+        elif reason := _obstacle(module, known):
+            report.left.append(Layer(name, kind.__name__, reason))
+        else:
+            module.__class__ = _accelerated(kind, known)
+            report.replaced.append(Layer(name, kind.__name__, KNOWN[_full_name(known)][0]))
+    return report
+
+
+def _full_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _worth_a_line(module: nn.Module) -> bool:
+    """Not a container, and neither torch's nor ours."""
+    foreign = type(module).__module__.split(".")[0] not in ("torch", "fastrec")
+    return foreign and next(module.children(), None) is None
+
+
+def _obstacle(module: nn.Module, known: type[Any]) -> str:
+    if getattr(module, "_fastrec_accelerated", False):
+        return "it is accelerated already"
+    if "forward" in vars(module) or type(module).forward is not known.forward:
+        return "it has a forward of its own"
+    return ""
+
+
+@functools.cache
+def _accelerated(kind: Any, known: Any) -> type[Any]:
+    fast, signature = KNOWN[_full_name(known)][1], inspect.signature(known.forward)
+
+    class Accelerated(kind):
+        _fastrec_accelerated = True
+
+        @functools.wraps(known.forward)
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            if kwargs:
+                args = signature.bind(self, *args, **kwargs).args[1:]
+            result = fast(self, *args)
+            return kind.forward(self, *args) if result is None else result
+
+        def extra_repr(self) -> str:
+            return ", ".join(filter(None, [super().extra_repr(), "accelerated by fastrec"]))
+
+        def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+            return restore, (kind, known), self.__getstate__()
+
+    Accelerated.__name__ = kind.__name__
+    return Accelerated
+
+
+def restore(kind: type, known: type) -> Any:
+    """An empty accelerated layer. Pickles name this function, since they cannot name the class."""
+    return object.__new__(_accelerated(kind, known))

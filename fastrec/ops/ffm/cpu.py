@@ -1,0 +1,13 @@
+"""Launchers of csrc/kernels/ffm.cpp, which takes the two axes of fields as one."""
+
+from torch import Tensor
+
+from fastrec.backend import current
+
+
+def forward(f: Tensor, reduce: str, out: Tensor) -> None:
+    current.kernels.ffm_forward(f.flatten(1, 2), f.shape[1], out.dim(), out)
+
+
+def backward(grad: Tensor, f: Tensor, reduce: str, df: Tensor) -> None:
+    current.kernels.ffm_backward(grad, f.flatten(1, 2), f.shape[1], grad.dim(), df.flatten(1, 2))

@@ -1,0 +1,13 @@
+"""Launchers of `pair_product` in csrc/kernels/ffm.cpp."""
+
+from torch import Tensor
+
+from fastrec.backend import current
+
+
+def forward(f: Tensor, out: Tensor) -> None:
+    current.kernels.pair_product_forward(f, out)
+
+
+def backward(grad: Tensor, f: Tensor, df: Tensor) -> None:
+    current.kernels.pair_product_backward(grad, f, df)
