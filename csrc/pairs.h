@@ -192,7 +192,8 @@ void pairs_backward(const Form& form, bool for_input, bool for_weights) {
   // Each worker sums the weight gradient of its own rows, unless those copies would outweigh the
   // data. Then the units are shared out as well, in a pass of their own.
   const Index budget = max(form.rows * (form.side + form.units), 8 * kTermBudget);
-  const Index parts = for_weights ? min(parts_for(form.rows, workers), max(1, budget / max(panels.size, 1))) : 0;
+  const Index parts =
+      for_weights ? min(parts_for(form.rows, workers), max(1, budget / max(panels.size, 1))) : 0;
   const Buffer<T> weights(for_input ? panels.size : 0), sums(parts * panels.size);
   const bool together = for_input && parts >= workers;
   const auto rows = [&](Index part, Index of) { return share(form.rows, part, of, kLanes<T>); };

@@ -29,7 +29,8 @@ class RowSum {
   static constexpr Index kMost = 32;
 
   // `total` has room for two padded rows; the second keeps what rounding took from the first.
-  RowSum(T* total, Index channels) : total_(total), pitch_(whole_vectors<T>(channels)), channels_(channels) {
+  RowSum(T* total, Index channels)
+      : total_(total), pitch_(whole_vectors<T>(channels)), channels_(channels) {
     clear(total, 2 * pitch_);
   }
   Index waiting() const { return count_; }

@@ -7,7 +7,7 @@ from fastrec.ops.pair_kernel.scalars import as_diagonal, diagonal_gradient
 
 
 def _stacked(kernel: Tensor | None) -> Tensor | None:
-    return kernel[None] if kernel is not None and kernel.dim() == 2 else kernel
+    return kernel.unsqueeze(0) if kernel is not None and kernel.dim() == 2 else kernel
 
 
 def forward(f: Tensor, kernel: Tensor, out: Tensor) -> None:

@@ -9,7 +9,7 @@ from fastrec.ops._checks import accumulator
 
 
 def as_diagonal(kernel: Tensor, f: Tensor) -> Tensor:
-    return kernel.expand(-1, f.shape[2]) if kernel.dim() == 2 else kernel
+    return kernel.expand(-1, f.shape[2]) if kernel.shape[1:] == (1,) else kernel
 
 
 @contextlib.contextmanager
