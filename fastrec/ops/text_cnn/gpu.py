@@ -201,7 +201,8 @@ def forward(tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any) -> None:
     if 0 < 2 * words <= batch * columns:
         projections = weight.new_empty((taps, words, filters), dtype=torch.float32)
         programs = triton.cdiv(words, POSITIONS) * taps * filter_blocks
-        launch(_project, programs, *operands, projections, words, channels, filters, taps, *tile)
+        sizes = (words, channels, filters, taps, *tile)
+        launch(_project, programs, *operands, projections, *sizes, num_warps=8)
     with _bad_token.armed() as bad_token, _bad_length.armed() as bad_length:
         launch(
             _forward, batch * filter_blocks,
