@@ -82,11 +82,17 @@ def _fastest_plain(seconds: dict[str, float]) -> str:
     return min((name for name in seconds if name != OURS), key=seconds.__getitem__)
 
 
-def compare(trial: Trial, backward: bool, with_compile: bool, seconds: float) -> Comparison:
+def compare(
+    trial: Trial,
+    backward: bool,
+    with_compile: bool,
+    seconds: float,
+    min_turns: int = timing.MIN_TURNS,
+) -> Comparison:
     formulas = contenders(trial.case, with_compile)
     steps = {name: trial.step(formula, backward) for name, formula in formulas.items()}
     roofs, least = timing.roof_steps(trial.bytes_moved(backward), trial.device, trial.dtype)
-    times = timing.take_turns(steps | roofs, seconds, trial.device)
+    times = timing.take_turns(steps | roofs, seconds, trial.device, min_turns)
     medians = {name: times[name] for name in steps}
     peaks = {
         name: timing.peak_bytes(steps[name], trial.device)

@@ -26,7 +26,9 @@ def _seconds(step: Step, repeats: int, device: str) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def take_turns(steps: Mapping[str, Step], seconds: float, device: str = "cpu") -> dict[str, float]:
+def take_turns(
+    steps: Mapping[str, Step], seconds: float, device: str = "cpu", min_turns: int = MIN_TURNS
+) -> dict[str, float]:
     """Each step's median time. Taking turns spreads a noisy neighbour evenly over all."""
     repeats = {}
     for name, step in steps.items():
@@ -34,7 +36,7 @@ def take_turns(steps: Mapping[str, Step], seconds: float, device: str = "cpu") -
         repeats[name] = max(1, int(TURN_SECONDS / _seconds(step, 1, device)))
     samples: dict[str, list[float]] = {name: [] for name in steps}
     end, turns = time.perf_counter() + seconds, 0
-    while turns < MIN_TURNS or time.perf_counter() < end:
+    while turns < min_turns or time.perf_counter() < end:
         for name, step in steps.items():
             step()  # each meets the caches and the allocator as its own last call left them
             samples[name].append(_seconds(step, repeats[name], device))

@@ -24,7 +24,7 @@ def bench(
         rows = []
         for case in HEADLINE:
             status.update(f"timing {case}")
-            rows.append(compare(Trial(case, device), True, with_compile, seconds))
+            rows.append(compare(Trial(case, device), True, with_compile, seconds, min_turns=1))
     if as_json:
         print(json.dumps(report.record(rows, device)))
         return
