@@ -10,19 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.overrides import has_torch_function
 
 from fastrec import backend
 from fastrec.backend import current
 from fastrec.ops._checks import accumulator, expect_like
-
-_LIBRARY = torch.library.Library("fastrec", "DEF")
-_below_autograd = torch._C._AutoDispatchBelowAutograd
-_keys: Any = torch._C._dispatch_keys
-_ORDINARY = {
-    _keys(torch.inference_mode(mode)(torch.empty)(0, device="cpu")).raw_repr()
-    for mode in (False, True)
-}
+from fastrec.ops._registry import LIBRARY, Operator, run_on
 
 
 class Operation:
@@ -74,17 +66,22 @@ class Operation:
         self._cpu = importlib.import_module(f"{type(self).__module__}.cpu")
         tensors = [f"Tensor{'?' * name.endswith('?')} {name.rstrip('?')}" for name in self.inputs]
         saved = [f"Tensor? {name}" for name in self.saved]
-        self._forward_op = _define(
-            self.name, [*tensors, *self.options], self.result_count, self._forward
+        self._forward_op = Operator(
+            self.name, [*tensors, *self.options], self.result_count, self._forward, self.check
         )
-        self._backward_op = _define(
+        self._backward_schema = ["Tensor grad", *tensors, *saved, *self.options, "int needed"]
+        self._backward_op = Operator(
             f"{self.name}_backward",
-            ["Tensor grad", *tensors, *saved, *self.options, "int needed"],
+            self._backward_schema,
             self._count,
             self._backward,
+            self._check_backward,
         )
         torch.library.register_autograd(
-            self._forward_op, self._differentiate, setup_context=self._remember, lib=_LIBRARY
+            self._forward_op.registered,
+            self._differentiate,
+            setup_context=self._remember,
+            lib=LIBRARY,
         )
         # The same rule as a plain Function, which costs a fraction of the registered one per call.
         rule = {
@@ -97,14 +94,14 @@ class Operation:
         if torch._C._is_any_autocast_enabled():
             args = self.autocast(*args)
         self.check(*args)
-        if not _has_kernel(args[self.leader]):
+        if not has_kernel(args[self.leader]):
             return self._plain(*args)
         if torch.compiler.is_compiling():
-            results = self._forward_op(*args)
+            results = self._forward_op.registered(*args)
         elif torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
             return self._function.apply(*args)
         else:
-            results = _call(self._forward_op, self._forward, args)
+            results = self._forward_op(*args)
         return results if self.result_count == 1 else results[0]
 
     def _plain(self, *args: Any) -> Tensor:
@@ -118,14 +115,13 @@ class Operation:
     def _gpu(self) -> ModuleType:
         return importlib.import_module(f"{type(self).__module__}.gpu")
 
+    def _launchers(self, tensor: Tensor) -> ModuleType:
+        return self._cpu if tensor.is_cpu and current.kernels else self._gpu
+
     def _forward(self, launch: bool, *args: Any) -> Any:
         results = self.allocate(*args)
-        if launch and args[0].is_cpu and current.kernels:
-            self._cpu.forward(*args, *results)
-        elif launch:
-            self.check(*args)  # the C++ kernels check their own views; Triton's cannot
-            with torch.cuda.device_of(args[0]):
-                self._gpu.forward(*args, *results)
+        if launch:
+            run_on(args[0], self._launchers(args[0]).forward, *args, *results)
         return results[0] if self.result_count == 1 else results
 
     def _backward(self, launch: bool, grad: Tensor, *args: Any) -> Any:
@@ -134,19 +130,15 @@ class Operation:
             self.allocate_gradient(index, args[index]) if needed >> index & 1 else None
             for index in range(self._count)
         ]
-        if launch and grad.is_cpu and current.kernels:
-            self._cpu.backward(grad, *args, *gradients)
-        elif launch:
-            self._check_backward(grad, args)
-            with torch.cuda.device_of(grad):
-                self._gpu.backward(grad, *args, *gradients)
+        if launch:
+            run_on(grad, self._launchers(grad).backward, grad, *args, *gradients)
         filled = [grad.new_empty(0) if x is None else x for x in gradients]
         return filled[0] if self._count == 1 else tuple(filled)
 
-    def _check_backward(self, grad: Tensor, args: Sequence[Any]) -> None:
+    def _check_backward(self, grad: Tensor, *args: Any) -> None:
         """Holds a call of the backward operator against what the forward one would have made."""
         middle = self._count + len(self.saved)
-        inputs, saved, options = args[: self._count], args[self._count : middle], args[middle:]
+        inputs, saved, options = args[: self._count], args[self._count : middle], args[middle:-1]
         self.check(*inputs, *options)
         results = self.allocate(*inputs, *options)
         expected = (results[0], *self.save(results, *options))
@@ -155,7 +147,7 @@ class Operation:
                 expect_like(f"{self.name}_backward", name, given, made)
 
     def _record(self, ctx: Any, *args: Any) -> Tensor:
-        output = _call(self._forward_op, self._forward, args)
+        output = self._forward_op(*args)
         results = (output,) if self.result_count == 1 else output
         self._keep(ctx, args, results)
         return results[0]
@@ -173,13 +165,13 @@ class Operation:
         kept, wanted = ctx.saved_tensors, ctx.needs_input_grad
         gradients: list[Tensor | None] = [None] * len(wanted)
         indices = [index for index in range(self._count) if wanted[index]]
-        if torch.is_grad_enabled() or not _has_kernel(grad):
+        if torch.is_grad_enabled() or not has_kernel(grad):
             found = self._differentiate_plain(grad, kept[: self._count], ctx.options, indices)
             for index, gradient in zip(indices, found, strict=True):
                 gradients[index] = gradient
             return tuple(gradients)
         needed = sum([1 << index for index in indices])
-        found = _call(self._backward_op, self._backward, (grad, *kept, *ctx.options, needed))
+        found = self._backward_op(grad, *kept, *ctx.options, needed)
         for index in indices:
             gradient = found if self._count == 1 else found[index]
             shape = kept[index].shape
@@ -200,31 +192,7 @@ class Operation:
             )
 
 
-def _call(operator: Any, run: Any, args: Sequence[Any]) -> Any:
-    """Runs an operator below autograd. Ordinary CPU tensors that nothing watches skip the
-    dispatcher, which takes longer than a kernel does on a small batch."""
-    if not (torch._C._len_torch_dispatch_stack() or has_torch_function(args)):
-        for value in args:
-            if isinstance(value, Tensor) and _keys(value).raw_repr() not in _ORDINARY:
-                break
-        else:
-            return run(True, *args)
-    with _below_autograd():
-        return operator(*args)
-
-
-def _define(name: str, arguments: list[str], results: int, run: Any) -> Any:
-    returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
-    _LIBRARY.define(
-        f"{name}({', '.join(arguments)}) -> {returns}", tags=torch.Tag.pt2_compliant_tag
-    )
-    for device in ("CPU", "CUDA"):
-        _LIBRARY.impl(name, functools.partial(run, True), device)
-    torch.library.register_fake(f"fastrec::{name}", lambda *args: run(False, *args), lib=_LIBRARY)
-    return getattr(torch.ops.fastrec, name).default
-
-
-def _has_kernel(tensor: Tensor) -> bool:
+def has_kernel(tensor: Tensor) -> bool:
     """Whether a kernel can serve, or the formula must."""
     if tensor.is_cpu:
         usable = current.cpu != "reference"
