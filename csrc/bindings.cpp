@@ -1,6 +1,7 @@
 // The Python module. It reads tensors through their Python attributes and so links no libtorch.
 #include <pybind11/pybind11.h>
 
+#include <cstring>
 #include <string>
 #include <tuple>
 
@@ -77,8 +78,24 @@ struct py::detail::type_caster<fastrec::View> {
   }
 };
 
+template <>
+struct py::detail::type_caster<fastrec::UpdateRule> {
+  PYBIND11_TYPE_CASTER(fastrec::UpdateRule, const_name("Rule"));
+  bool load(handle source, bool) {
+    double numbers[sizeof value / sizeof(double)];
+    const auto given = source.cast<py::tuple>();
+    for (std::size_t i = 0; i < std::size(numbers); ++i) numbers[i] = given[i].cast<double>();
+    std::memcpy(&value, numbers, sizeof value);
+    return true;
+  }
+};
+
 namespace fastrec {
 namespace {
+
+void prefer_huge_pages_at(std::uintptr_t address, std::size_t bytes) {
+  prefer_huge_pages(reinterpret_cast<void*>(address), bytes);
+}
 
 template <Isa isa>
 void add_kernels(py::module_& parent, const char* name) {
@@ -104,6 +121,15 @@ void add_kernels(py::module_& parent, const char* name) {
   module.def("pair_kernel_backward", K::pair_kernel_backward, unlocked);
   module.def("ffm_forward", K::ffm_forward, unlocked);
   module.def("ffm_backward", K::ffm_backward, unlocked);
+  module.def("lookup_forward", K::lookup_forward, unlocked);
+  module.def("lookup_backward", K::lookup_backward, unlocked);
+  module.def("lookup_fm_forward", K::lookup_fm_forward, unlocked);
+  module.def("lookup_fm_backward", K::lookup_fm_backward, unlocked);
+  module.def("lookup_ffm_forward", K::lookup_ffm_forward, unlocked);
+  module.def("lookup_ffm_backward", K::lookup_ffm_backward, unlocked);
+  module.def("relu_dropout_forward", K::relu_dropout_forward, unlocked);
+  module.def("relu_dropout_backward", K::relu_dropout_backward, unlocked);
+  module.def("update_rows", K::update_rows, unlocked);
 }
 
 }  // namespace
@@ -112,6 +138,7 @@ void add_kernels(py::module_& parent, const char* name) {
 PYBIND11_MODULE(_C, module) {
   using namespace fastrec;
   attach();
+  module.def("prefer_huge_pages", prefer_huge_pages_at);
   // Name to kernels, fastest first, and only those that this processor can run.
   module.attr("instruction_sets") = py::dict();
 #ifdef __x86_64__

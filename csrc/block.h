@@ -63,6 +63,16 @@ void read_row(const View& view, Index row, T* to) {
   read(view, {row, row + 1}, all_columns(view), Block<T>{to, 0});
 }
 
+// The whole view, contiguous. Not for use inside a worker.
+template <class T>
+void read_all(const View& view, T* to) {
+  const Index count = view.size[0], workers = workers_for(kMoveCost * count * width(view), count);
+  parallel(workers, [&](Index worker) {
+    const Range own = share(count, worker, workers);
+    read(view, own, all_columns(view), Block<T>{to + own.begin * width(view), width(view)});
+  });
+}
+
 // As `read`, with zeros after each row up to a whole vector.
 template <class T>
 void read_padded(const View& view, Range rows, Range columns, Block<T> to) {

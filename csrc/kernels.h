@@ -8,6 +8,12 @@ namespace fastrec {
 
 enum class Isa { baseline, avx2, avx512 };
 
+// The numbers of `Rule` in fastrec/ops/update_rows/rule.py, in its order.
+struct UpdateRule {
+  double rate, shrink, sign, decay, mean_gain, square_keep, square_gain, eps, momentum, push;
+  double centered, nesterov;
+};
+
 template <Isa>
 struct Kernels {
   static void fm_forward(View f, bool reduce, View out);
@@ -42,6 +48,29 @@ struct Kernels {
 
   static void ffm_forward(View f, Index fields, int kept, View out);
   static void ffm_backward(View grad, View f, Index fields, int kept, View df);
+
+  // Going back, these fill the start of `rows` and the sums, and return how many rows there are.
+  static void lookup_forward(View ids, View table, View values, View layout, bool mean, View out);
+  static Index lookup_backward(View grad, View ids, Index table_rows, View values, View layout,
+                               bool mean, View rows, View sums);
+
+  static void lookup_fm_forward(View ids, View table, View linear, View values, View layout,
+                                bool mean, View out, View parts);
+  static Index lookup_fm_backward(View grad, View ids, View table, View values, View parts,
+                                  View layout, bool mean, View rows, View sums, View linear_sums);
+
+  static void lookup_ffm_forward(View ids, View table, View linear, View values, View layout,
+                                 bool mean, View out);
+  static Index lookup_ffm_backward(View grad, View ids, View table, View values, View layout,
+                                   bool mean, View rows, View sums, View linear_sums);
+
+  // Does nothing and returns false unless `rows` are rows of `weight`, strictly ascending.
+  static bool update_rows(View rows, View grad, View weight, View mean, View square, View peak,
+                          View velocity, UpdateRule rule);
+
+  static void relu_dropout_forward(View x, View other, View bias, View seed, Index threshold,
+                                   double scale, View out);
+  static void relu_dropout_backward(View grad, View out, double scale, View dx, View dbias);
 };
 
 }  // namespace fastrec

@@ -168,6 +168,14 @@ FASTREC_INLINE inline void store_some(T* to, Vec<T> vector, Index count) {
   copy_few<kLanes<T> / 2>(values, count, to);
 }
 
+// Calls body(i, left) for each vector of `count` values; `left` is a constant for whole ones.
+template <class T, class Body>
+FASTREC_INLINE inline void for_vectors(Index count, Body body) {
+  Index i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) body(i, kLanes<T>);
+  if (i < count) body(i, count - i);
+}
+
 // Lane i of the result is lane pick(i) of a followed by b.
 template <class V, class Pick>
 FASTREC_INLINE inline V shuffle(V a, V b, Pick) {

@@ -34,6 +34,13 @@ void refuse_index(const char* format, long long a, long long b, long long c) {
   throw std::out_of_range(message);
 }
 
+void refuse_id(long long field, long long size, long long id, long long row) {
+  char message[200];
+  std::snprintf(message, sizeof message, "field %lld has %lld ids, got %lld in row %lld", field,
+                size, id, row);
+  throw std::out_of_range(message);
+}
+
 void expect_ids(const char* name, const View& view, Shape shape) {
   if (view.dtype != DType::i32 && view.dtype != DType::i64) refuse(name, "must hold integers");
   expect_shape(name, view, shape);

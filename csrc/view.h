@@ -34,5 +34,6 @@ void expect_optional_result(const char* name, const View& view, Shape shape);
 [[noreturn]] void refuse(const char* name, const char* problem);
 // Throws std::out_of_range, which is Python's IndexError, with three numbers put into `format`.
 [[noreturn]] void refuse_index(const char* format, long long a, long long b, long long c);
+[[noreturn]] void refuse_id(long long field, long long size, long long id, long long row);
 
 }  // namespace fastrec

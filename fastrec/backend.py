@@ -5,13 +5,14 @@ import importlib
 import importlib.util
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 try:
-    _instruction_sets: dict[str, Any] = importlib.import_module("fastrec._C").instruction_sets
+    _extension = importlib.import_module("fastrec._C")
+    _instruction_sets: dict[str, Any] = _extension.instruction_sets
     _load_error = ""
 except ImportError as error:
     _instruction_sets = {}
@@ -78,6 +79,14 @@ def warn_once(device_type: str) -> None:
     """Says that the slow formulas stand in for kernels that were expected on this device."""
     if reason := current.warn.pop(device_type, None):
         warnings.warn(f"fastrec uses plain PyTorch formulas, since {reason}", stacklevel=5)
+
+
+def empty_table(shape: Sequence[int], device: Any, dtype: torch.dtype | None) -> torch.Tensor:
+    """`torch.empty` on huge pages, where random rows are found with fewer page walks."""
+    table = torch.empty(shape, device=device, dtype=dtype)
+    if _instruction_sets and table.is_cpu and type(table) is torch.Tensor:
+        _extension.prefer_huge_pages(table.data_ptr(), table.nbytes)
+    return table
 
 
 def describe() -> dict[str, str]:

@@ -1,12 +1,13 @@
 """The product-based neural network of Qu et al. 2016."""
 
-import itertools
+import re
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fastrec.nn import FieldEmbedding, PairLayer, ProductLayer
+from fastrec.nn import MLP, FieldEmbedding, PairLayer, ProductLayer
 from fastrec.nn._arguments import Device, choice, size
 
 
@@ -14,8 +15,9 @@ class PNN(nn.Module):
     """Ids `[B, N]` to click logits `[B]`: embeddings, a product layer, then ReLU layers.
 
     `sizes` has each field's number of ids, and `hidden` the width of each hidden layer, the product
-    layer first. `dropout` follows every hidden layer. `product` is `"inner"`, `"outer"` or `"both"`
-    for the paper's `ProductLayer`, or `"pair"` or `"kernel"` for the later `PairLayer`.
+    layer first. `dropout` and `batch_norm` apply to each. `product` is `"inner"`, `"outer"` or
+    `"both"` for the paper's `ProductLayer`, or `"pair"` or `"kernel"` for the later `PairLayer`.
+    `widths`, `mode`, `sparse` and the optional values are those of `FieldEmbedding`.
 
     >>> PNN([3, 5], dim=4, hidden=[16, 8], product="both")(torch.tensor([[2, 4]])).shape
     torch.Size([1])
@@ -29,24 +31,37 @@ class PNN(nn.Module):
         *,
         product: str = "inner",
         dropout: float = 0.0,
+        batch_norm: bool = False,
+        widths: Iterable[int] | None = None,
+        mode: str = "sum",
         sparse: bool = False,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        widths = [size(self, f"hidden[{i}]", width) for i, width in enumerate(hidden)]
-        size(self, "len(hidden)", len(widths))
-        self.embedding = FieldEmbedding(sizes, dim, sparse=sparse, device=device, dtype=dtype)
+        like: dict[str, Any] = {"device": device, "dtype": dtype}
+        units = [size(self, f"hidden[{i}]", width) for i, width in enumerate(hidden)]
+        size(self, "len(hidden)", len(units))
+        self.embedding = FieldEmbedding(sizes, dim, widths=widths, mode=mode, sparse=sparse, **like)
         choice(self, "product", product, ProductLayer.PRODUCTS + PairLayer.PRODUCTS)
+        like |= {"dropout": dropout, "batch_norm": batch_norm}
         self.product = (PairLayer if product in PairLayer.PRODUCTS else ProductLayer)(
-            len(self.embedding.sizes), dim, widths[0],
-            product=product, input_std=FieldEmbedding.INITIAL_STD, device=device, dtype=dtype,
+            len(self.embedding.sizes), dim, units[0],
+            product=product, input_std=FieldEmbedding.INITIAL_STD, **like,
         )  # fmt: skip
-        self.mlp = nn.Sequential(nn.Dropout(dropout))
-        for before, after in itertools.pairwise(widths):
-            linear = nn.Linear(before, after, device=device, dtype=dtype)
-            self.mlp.extend([linear, nn.ReLU(inplace=True), nn.Dropout(dropout)])
-        self.mlp.append(nn.Linear(widths[-1], 1, device=device, dtype=dtype))
+        self.mlp = MLP(units[0], units[1:], 1, **like)
 
-    def forward(self, ids: Tensor) -> Tensor:
-        return self.mlp(self.product(self.embedding(ids))).squeeze(1)
+    @property
+    def bias(self) -> Tensor:
+        """The output's."""
+        return list(self.mlp.parameters())[-1]
+
+    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
+        return self.mlp(self.product(self.embedding(ids, values))).squeeze(1)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        """Also takes a state whose `mlp` is a plain `nn.Sequential`, linear at 1, 4, 7, …."""
+        for key in list(state) if isinstance(self.mlp, MLP) else []:
+            if found := re.fullmatch(rf"{re.escape(prefix)}mlp\.(\d+)\.(\w+)", key):
+                state[f"{prefix}mlp.layers.{int(found[1]) // 3}.{found[2]}"] = state.pop(key)
+        super()._load_from_state_dict(state, prefix, *args)

@@ -7,28 +7,36 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastrec.nn._arguments import Device, parameter, size
-from fastrec.ops._checks import expect_device, expect_ids
-from fastrec.ops._field_rows import field_rows
+from fastrec import ops
+from fastrec.backend import empty_table
+from fastrec.nn._arguments import Device, choice, size
+from fastrec.ops._fields import MODES
 
 
 class FieldEmbedding(nn.Module):
-    """Ids `[B, N]` to embeddings `[B, N, dim]`. Field i takes the ids 0 to `sizes[i] - 1`.
+    """`ops.lookup` with a learned table: ids `[B, N]` to embeddings `[B, N, dim]`.
 
-    With `sparse=True` the table's gradient is a sparse tensor, as in `nn.Embedding`.
+    Field i takes the ids 0 to `sizes[i] - 1`. With `widths`, it has `widths[i]` adjacent columns of
+    ids, and gives their `"sum"` or `"mean"`; where it has several, -1 is an empty slot. `values`
+    has the shape of the ids and scales each entry. With `sparse=True` the table's gradient is a
+    sparse tensor, for `fastrec.optim`.
 
-    >>> FieldEmbedding([3, 5], dim=4)(torch.tensor([[2, 4]])).shape
+    >>> FieldEmbedding([3, 5], dim=4, widths=[1, 3])(torch.tensor([[2, 4, 0, -1]])).shape
     torch.Size([1, 2, 4])
     """
 
     INITIAL_STD = 0.02  # small, so that an id that was hardly seen adds little noise
-    offsets: Tensor  # each field's first row, and then the number of rows
+    offsets: (
+        Tensor  # each field's first row, then the number of rows: a state's record of its fields
+    )
 
     def __init__(
         self,
         sizes: Iterable[int],
         dim: int,
         *,
+        widths: Iterable[int] | None = None,
+        mode: str = "sum",
         sparse: bool = False,
         device: Device = None,
         dtype: torch.dtype | None = None,
@@ -37,7 +45,14 @@ class FieldEmbedding(nn.Module):
         self.sizes = tuple(size(self, f"sizes[{i}]", count) for i, count in enumerate(sizes))
         self.dim, self.sparse = size(self, "dim", dim), sparse
         fields = size(self, "len(sizes)", len(self.sizes))
-        self.weight = parameter(sum(self.sizes), self.dim, device=device, dtype=dtype)
+        widths = [1] * fields if widths is None else widths
+        self.widths = tuple(size(self, f"widths[{i}]", count) for i, count in enumerate(widths))
+        if len(self.widths) != fields:
+            raise ValueError(
+                f"FieldEmbedding: widths has {len(self.widths)} entries, but sizes has {fields}"
+            )
+        self.mode = choice(self, "mode", mode, MODES)
+        self.weight = nn.Parameter(empty_table((sum(self.sizes), self.dim), device, dtype))
         self.register_buffer("offsets", torch.empty(fields + 1, dtype=torch.int64, device=device))
         self.reset_parameters()
 
@@ -45,16 +60,12 @@ class FieldEmbedding(nn.Module):
         nn.init.normal_(self.weight, std=self.INITIAL_STD)
         self.offsets.copy_(torch.tensor([0, *itertools.accumulate(self.sizes)]))
 
-    def forward(self, ids: Tensor) -> Tensor:
-        expect_ids("FieldEmbedding", "ids", ids, "batch", "fields")
-        expect_device("FieldEmbedding", "ids", ids, "weight", self.weight)
-        if ids.shape[1] != len(self.sizes):
-            raise ValueError(
-                f"FieldEmbedding: ids has shape {list(ids.shape)}; "
-                f"expected [batch, {len(self.sizes)}]"
-            )
-        rows = field_rows(ids, self.offsets)
-        return nn.functional.embedding(rows, self.weight, sparse=self.sparse)
+    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
+        return ops.lookup(ids, self.weight, self.sizes, values, **self.options())
+
+    def options(self) -> dict[str, Any]:
+        """What `ops.lookup`, `ops.lookup_fm` and `ops.lookup_ffm` need to know of this table."""
+        return {"widths": self.widths, "mode": self.mode, "sparse": self.sparse}
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
         stored = state.get(f"{prefix}offsets")
@@ -66,6 +77,10 @@ class FieldEmbedding(nn.Module):
                 )
         super()._load_from_state_dict(state, prefix, *args)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"widths": (1,) * len(state["sizes"]), "mode": "sum"} | state)
+
     def extra_repr(self) -> str:
-        rows = len(self.weight)
-        return f"fields={len(self.sizes)}, rows={rows}, dim={self.dim}, sparse={self.sparse}"
+        shape = f"fields={len(self.sizes)}, rows={len(self.weight)}, dim={self.dim}"
+        wide = f", columns={sum(self.widths)}, mode={self.mode!r}" * (max(self.widths) > 1)
+        return f"{shape}{wide}, sparse={self.sparse}"

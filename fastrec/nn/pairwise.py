@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from fastrec import ops
 from fastrec.nn._arguments import Device, choice, parameter, size
+from fastrec.nn.mlp import Activation, FirstLayer
 from fastrec.nn.product import ProductLayer
 from fastrec.ops import _pairs
 
@@ -62,10 +63,10 @@ class PairKernel(nn.Module):
         return f"fields={self.fields}, dim={self.dim}, kind={self.kind!r}"
 
 
-class PairLayer(nn.Module):
+class PairLayer(FirstLayer):
     """The first hidden layer of a pairwise PNN: ReLU of a linear map of embeddings and pairs.
 
-    `product` is `"pair"` or `"kernel"`; `input_std` is as in `ProductLayer`.
+    `product` is `"pair"` or `"kernel"`; the other options are as in `ProductLayer`.
     """
 
     PRODUCTS = ("pair", "kernel")
@@ -77,6 +78,8 @@ class PairLayer(nn.Module):
         units: int,
         *,
         product: str = "pair",
+        dropout: float = 0.0,
+        batch_norm: bool = False,
         input_std: float = 1.0,
         device: Device = None,
         dtype: torch.dtype | None = None,
@@ -89,6 +92,7 @@ class PairLayer(nn.Module):
         self.weight = parameter(units, fields * dim, device=device, dtype=dtype)
         self.pair_weight = parameter(units, _pairs.count(fields), device=device, dtype=dtype)
         self.bias = parameter(units, device=device, dtype=dtype)
+        self.activation = Activation(units, dropout, batch_norm, device=device, dtype=dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -100,8 +104,9 @@ class PairLayer(nn.Module):
 
     def forward(self, f: Tensor) -> Tensor:
         # Two products into one sum spare the copy that joining their inputs would take.
-        linear = nn.functional.linear(f.flatten(1), self.weight, self.bias)
-        return torch.addmm(linear, self.pairs(f), self.pair_weight.T).relu_()
+        linear = nn.functional.linear(f.flatten(1), self.weight)
+        pairs = nn.functional.linear(self.pairs(f), self.pair_weight)
+        return self.activation(linear, self.bias, pairs)
 
     def extra_repr(self) -> str:
         return f"fields={self.fields}, dim={self.dim}, product={self.product!r}"

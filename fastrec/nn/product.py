@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fastrec import ops
 from fastrec.nn._arguments import Device, choice, parameter, size
+from fastrec.nn.mlp import Activation, FirstLayer
 
 
 class InnerProduct(nn.Module):
@@ -89,12 +90,12 @@ class OuterProduct(nn.Module):
         return _describe(self)
 
 
-class ProductLayer(nn.Module):
+class ProductLayer(FirstLayer):
     """PNN's first hidden layer, ReLU(l_z + l_p + b): embeddings `[B, fields, dim]` to `[B, units]`.
 
     l_z is linear in the embeddings, with `weight` `[units, fields, dim]`. l_p is the `"inner"`
     product, the `"outer"` one, or the sum of `"both"`. Give the embeddings' standard deviation as
-    `input_std`, so that all terms start at one size.
+    `input_std`, so that all terms start at one size. `dropout` and `batch_norm` are as in `MLP`.
 
     >>> ProductLayer(fields=39, dim=16, units=400, product="both")(torch.randn(2, 39, 16)).shape
     torch.Size([2, 400])
@@ -111,6 +112,8 @@ class ProductLayer(nn.Module):
         units: int,
         *,
         product: str = "inner",
+        dropout: float = 0.0,
+        batch_norm: bool = False,
         input_std: float = 1.0,
         device: Device = None,
         dtype: torch.dtype | None = None,
@@ -128,6 +131,7 @@ class ProductLayer(nn.Module):
                 if product in (name, "both")
             }
         )
+        self.activation = Activation(self.units, dropout, batch_norm, device=device, dtype=dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -143,10 +147,11 @@ class ProductLayer(nn.Module):
                 f"ProductLayer: f has shape {list(f.shape)}; "
                 f"expected [batch, {self.fields}, {self.dim}]"
             )
-        total = nn.functional.linear(f.flatten(1), self.weight.flatten(1), self.bias)
+        linear = nn.functional.linear(f.flatten(1), self.weight.flatten(1))
+        products = None
         for layer in self.products.values():
-            total += layer(f)
-        return total.relu_()
+            products = layer(f) if products is None else products + layer(f)
+        return self.activation(linear, self.bias, products)
 
     def extra_repr(self) -> str:
         return f"{_describe(self)}, product={self.product!r}"

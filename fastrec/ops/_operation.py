@@ -171,12 +171,15 @@ class Operation:
                 gradients[index] = gradient
             return tuple(gradients)
         needed = sum([1 << index for index in indices])
-        found = self._backward_op(grad, *kept, *ctx.options, needed)
+        found = self._gradients(grad, (*kept, *ctx.options), needed)
         for index in indices:
             gradient = found if self._count == 1 else found[index]
             shape = kept[index].shape
             gradients[index] = gradient if gradient.shape == shape else gradient.expand(shape)
         return tuple(gradients)
+
+    def _gradients(self, grad: Tensor, args: Sequence[Any], needed: int) -> Any:
+        return self._backward_op(grad, *args, needed)
 
     def _differentiate_plain(
         self, grad: Tensor, inputs: Sequence[Tensor], options: Sequence[Any], indices: list[int]

@@ -33,9 +33,7 @@ def build_pnn(data: ClickData, settings: PnnSettings) -> PNN:
         product=settings.product,
         dropout=settings.dropout,
     )
-    torch.nn.init.constant_(
-        model.mlp[-1].get_parameter("bias"), data.train.targets.mean().logit().item()
-    )
+    torch.nn.init.constant_(model.bias, data.train.targets.mean().logit().item())
     return model
 
 

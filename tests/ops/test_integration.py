@@ -122,7 +122,8 @@ def test_autocast_with_float32_parameters(entry, kernel, dtype, no_formula):
     inputs = [first, *(x.detach().float().requires_grad_() for x in parameters)]
     with torch.autocast(kernel.device, dtype):
         grad, values = evaluate(entry, inputs)
-    assert [x.dtype for x in values] == [dtype, *(x.dtype for x in inputs if x.requires_grad)]
+    result = torch.float32 if "ids" in entry.inputs else dtype  # as from `nn.Embedding`
+    assert [x.dtype for x in values] == [result, *(x.dtype for x in inputs if x.requires_grad)]
     for value, truth in zip(values, in_float64(entry.reference, inputs, grad), strict=True):
         assert error(value, truth) < torch.finfo(dtype).eps
 

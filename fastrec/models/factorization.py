@@ -1,0 +1,108 @@
+"""Factorization machines. Each takes ids `[B, N]` and optional values to logits or ratings `[B]`.
+
+`sizes`, `widths`, `mode`, `sparse` and the values are those of `nn.FieldEmbedding`.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fastrec import ops
+from fastrec.nn import MLP, FieldEmbedding
+from fastrec.nn._arguments import Device, parameter, size
+
+
+class _Weights(FieldEmbedding):
+    """One number for each id."""
+
+    INITIAL_STD = 0.0
+
+
+class FM(nn.Module):
+    """w₀ + Σ wₑ xₑ + Σ_{e<e'} ⟨vₑ, vₑ'⟩ xₑ xₑ' (Rendle 2010), without storing the embeddings.
+
+    >>> FM([3, 5], dim=4)(torch.tensor([[2, 4]])).shape
+    torch.Size([1])
+    """
+
+    _score: Callable[..., Tensor] = staticmethod(ops.lookup_fm)
+
+    def __init__(
+        self,
+        sizes: Iterable[int],
+        dim: int,
+        *,
+        widths: Iterable[int] | None = None,
+        mode: str = "sum",
+        sparse: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        sizes, like = tuple(sizes), {"device": device, "dtype": dtype}
+        options: dict[str, Any] = {"widths": widths, "mode": mode, "sparse": sparse}
+        row = self._row_length(len(sizes), size(self, "dim", dim))
+        self.embedding = FieldEmbedding(sizes, row, **options | like)
+        self.linear = _Weights(sizes, 1, **self.embedding.options() | like)
+        self.bias = parameter(1, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def _row_length(self, fields: int, dim: int) -> int:
+        return dim
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.bias)
+
+    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
+        table = self.embedding
+        return self.bias + self._score(
+            ids, table.weight, table.sizes, values, linear=self.linear.weight, **table.options()
+        )
+
+
+class FFM(FM):
+    """An FM in which each id has a vector of size `dim` for each field (Juan et al. 2016).
+
+    >>> FFM([3, 5], dim=4).embedding.weight.shape
+    torch.Size([8, 8])
+    """
+
+    _score = staticmethod(ops.lookup_ffm)
+
+    def _row_length(self, fields: int, dim: int) -> int:
+        return fields * dim
+
+
+class DeepFM(FM):
+    """An FM over the fields' embeddings, plus an `MLP` over the same ones (Guo et al. 2017).
+
+    >>> DeepFM([3, 5], dim=4, hidden=[16, 8])(torch.tensor([[2, 4]])).shape
+    torch.Size([1])
+    """
+
+    def __init__(
+        self,
+        sizes: Iterable[int],
+        dim: int,
+        hidden: Iterable[int],
+        *,
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        widths: Iterable[int] | None = None,
+        mode: str = "sum",
+        sparse: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        like: dict[str, Any] = {"device": device, "dtype": dtype}
+        super().__init__(sizes, dim, widths=widths, mode=mode, sparse=sparse, **like)
+        inputs = len(self.embedding.sizes) * self.embedding.dim
+        self.mlp = MLP(inputs, hidden, 1, dropout=dropout, batch_norm=batch_norm, **like)
+        self.mlp.layers[-1].register_parameter("bias", None)  # w₀ is the model's own
+
+    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
+        f = self.embedding(ids, values)
+        shallow = self.bias + self.linear(ids, values).sum((1, 2)) + ops.fm(f)
+        return shallow + self.mlp(f.flatten(1)).squeeze(1)

@@ -1,0 +1,86 @@
+"""How columns of ids belong to fields, and fields to rows of the one table that they share."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fastrec.ops._checks import accumulator
+from fastrec.ops._operation import needs_plain_torch
+
+MODES = ("sum", "mean")
+EMPTY = -1  # the id of an unused slot, in a field of several columns
+
+
+def columns(sizes: Sequence[int], widths: Sequence[int], device: torch.device) -> Tensor:
+    """`[E, 5]`: for each column, its field's first row, size, number, first column and width."""
+    first_rows, first_columns = ([0, *itertools.accumulate(x)] for x in (sizes, widths))
+    facts = zip(first_rows, sizes, range(len(sizes)), first_columns, widths, strict=False)
+    repeated = [fact for fact in facts for _ in range(fact[-1])]
+    return torch.tensor(repeated, dtype=torch.int64, device=device).view(-1, 5)
+
+
+def layout(sizes: Sequence[int], widths: Sequence[int], device: torch.device) -> Tensor:
+    """`columns` for the kernels. Never freed, since a CUDA graph may hold its address."""
+    return _layout(tuple(sizes), tuple(widths), device)
+
+
+_layout = functools.cache(columns)
+
+
+def bad_id(field: int, size: int, value: int) -> str:
+    return f"field {field} has {size} ids, got {value}"
+
+
+def factors(
+    ids: Tensor, values: Tensor | None, facts: Tensor, mean: bool, dtype: torch.dtype
+) -> Tensor:
+    """`[B, E]`: what each entry's vector is multiplied by."""
+    filled = ids != EMPTY
+    scales = filled.to(dtype) if values is None else values.to(dtype).where(filled, 0)
+    if not mean:
+        return scales
+    before = torch.nn.functional.pad(filled.cumsum(1), (1, 0))
+    first, width = facts[:, 3], facts[:, 4]
+    counts = before.index_select(1, first + width) - before.index_select(1, first)
+    return scales / counts.clamp(min=1)
+
+
+def fill_empty(rows: Tensor) -> Tensor:
+    """Points empty slots at a row that the batch touches anyway, so that no other is updated."""
+    flat = torch.nn.functional.pad(rows.flatten(), (0, 1))
+    return rows.where(rows != EMPTY, flat.max())
+
+
+def terms(
+    ids: Tensor,
+    table: Tensor,
+    values: Tensor | None,
+    sizes: Sequence[int],
+    widths: Sequence[int],
+    mean: bool,
+    sparse: bool,
+) -> Tensor:
+    """`[B, E, M]` in plain PyTorch: each entry's vector times its factor, in float32 or wider."""
+    facts = columns(sizes, widths, ids.device)
+    first_row, size, field, _, width = facts.unbind(1)
+    empty = (ids == EMPTY) & (width > 1)
+    bad = ((ids < 0) | (ids >= size)) & ~empty
+    if ids.is_cpu and not (torch.compiler.is_compiling() or needs_plain_torch()):
+        for b, e in bad.nonzero()[:1].tolist():
+            raise IndexError(f"{bad_id(int(field[e]), int(size[e]), int(ids[b, e]))} in row {b}")
+    # Where the host cannot look, a bad id is sent past the table, and torch's look-up refuses it.
+    rows = torch.where(bad, table.shape[0], ids + first_row)
+    wide = len(sizes) < ids.shape[1]
+    if wide:
+        rows = fill_empty(rows.where(~empty, EMPTY))
+    if table.requires_grad and torch.is_grad_enabled() and not sparse:
+        table = table.to(accumulator(table))  # so that its gradient is summed unrounded
+    vectors = torch.nn.functional.embedding(rows, table, sparse=sparse).to(accumulator(table))
+    if wide:
+        vectors = vectors.where(~empty[:, :, None], 0)
+    if wide or values is not None:
+        vectors = vectors * factors(ids, values, facts, mean, vectors.dtype)[:, :, None]
+    return vectors

@@ -1,0 +1,112 @@
+"""What turns one of torch's optimizers into one that takes sparse gradients too."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastrec.backend import empty_table
+from fastrec.ops.update_rows import Rule, States, update_rows
+
+Group = dict[str, Any]
+
+
+def as_rows(grad: Tensor) -> tuple[Tensor, Tensor, tuple[int, int]]:
+    """A sparse tensor as rows `[K]` and values `[K, M]` of a matrix, and that matrix's shape."""
+    indices, axes, shape = grad._indices(), grad.sparse_dim(), grad.shape
+    rows = indices[0]
+    for axis in range(1, axes):
+        rows = rows * shape[axis] + indices[axis]
+    width = math.prod(shape[axes:])
+    return rows, grad._values().reshape(len(rows), width), (math.prod(shape[:axes]), width)
+
+
+class WithSparse(torch.optim.Optimizer):
+    """Comes before torch's class among the bases, and hides sparse gradients from it."""
+
+    FUSED_ON: tuple[str, ...] = ()  # devices where torch's fused code is the default for the rest
+
+    def rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
+        """Counts a step, and gives its update without `maximize`."""
+        raise NotImplementedError
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        group = self.param_groups[-1]
+        open_choice = group.get("fused", False) is None and group["foreach"] is None
+        if open_choice and not group["differentiable"] and all(map(self._fusable, group["params"])):
+            group["fused"] = True
+
+    def _fusable(self, weight: Tensor) -> bool:
+        plain = type(weight) in (Tensor, torch.nn.Parameter) and weight.is_floating_point()
+        return plain and weight.device.type in self.FUSED_ON and weight.is_contiguous()
+
+    # Fused optimizers tell `GradScaler` that they unscale for themselves. The row update does not.
+    _step_supports_amp_scaling = property(lambda _: False, lambda *_: None)
+
+    def _init_group(self, group: Group, *lists: Any) -> Any:
+        dense = [p for p in group["params"] if p.grad is not None and not p.grad.is_sparse]
+        return super()._init_group(group | {"params": dense}, *lists)  # type: ignore[misc]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates dense parameters as torch does, and of sparse ones the rows with a gradient."""
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        if self._step_sparse():
+            dense_step: Any = super().step.__func__  # type: ignore[attr-defined]
+            # torch wraps each class's `step` in a call of the hooks, and ours has that already.
+            (dense_step.__wrapped__ if hasattr(dense_step, "hooked") else dense_step)(self)
+        return loss
+
+    @torch._disable_dynamo
+    @torch.no_grad()
+    def _step_sparse(self) -> bool:
+        """Returns whether there are dense gradients too."""
+        dense = False
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if (grad := weight.grad) is None:
+                    continue
+                if grad.is_sparse:
+                    self._update(group, weight, grad)
+                    continue
+                dense = True
+                if group.get("fused") and weight.is_contiguous() and not grad.is_contiguous():
+                    weight.grad = grad.contiguous()  # torch's fused CPU code would misread it
+        return dense
+
+    def _update(self, group: Group, weight: Tensor, grad: Tensor) -> None:
+        if group["differentiable"] or weight.is_complex():
+            raise ValueError(
+                f"{type(self).__name__}: a sparse gradient needs a real parameter and "
+                "differentiable=False"
+            )
+        rows, values, shape = as_rows(grad)
+        rule, states = self.rule(group, weight)
+        if weight.shape != shape:
+            weight = weight.view(shape)
+            states = States(*(x if x is None else x.view(shape) for x in states))
+        rule = rule._replace(sign=-1.0) if group["maximize"] else rule
+        update_rows(weight, rows, values, rule, states)
+
+    def table(self, weight: Tensor, name: str, used: Any = True) -> Tensor | None:
+        """The state of this name, which starts as zeros."""
+        if not used:
+            return None
+        state = self.state[weight]
+        if state.get(name) is None:
+            state[name] = empty_table(weight.shape, weight.device, weight.dtype).zero_()
+        elif state[name].is_sparse:  # as torch's own SGD leaves it
+            state[name] = state[name].to_dense()
+        return state[name]
+
+    def count_step(self, group: Group, weight: Tensor) -> Any:
+        """The number of this step. One that is counted on a GPU stays there."""
+        state = self.state[weight]
+        if "step" not in state:
+            device = weight.device if group.get("capturable") else "cpu"
+            state["step"] = torch.zeros((), dtype=torch.float32, device=device)
+        step = state["step"].add_(1)
+        return step.item() if step.is_cpu else step.double()

@@ -1,0 +1,54 @@
+"""Gradient clipping as in `torch.nn.utils`, whose own functions refuse sparse gradients."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from fastrec.ops.update_rows import sum_rows
+from fastrec.optim._sparse import as_rows
+
+Parameters = Tensor | Iterable[Tensor]
+
+
+def _listed(parameters: Parameters) -> list[Tensor]:
+    return [parameters] if isinstance(parameters, Tensor) else list(parameters)
+
+
+def _summed(grad: Tensor) -> Tensor:
+    rows, values, (limit, _) = as_rows(grad)
+    return sum_rows(rows, values, limit) if values.numel() else values.new_zeros(1)
+
+
+@torch.no_grad()
+def clip_grad_norm_(
+    parameters: Parameters,
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+) -> Tensor:
+    """Scales all gradients so that their joint norm is at most `max_norm`, and returns that norm.
+
+    >>> table = torch.nn.Embedding(5, 1, sparse=True)
+    >>> table(torch.tensor([1, 1, 1])).sum().backward()
+    >>> clip_grad_norm_(table.parameters(), 1.0)
+    tensor(3.)
+    """
+    grads = [p.grad for p in _listed(parameters) if p.grad is not None]
+    whole = [_summed(grad) if grad.is_sparse else grad for grad in grads]
+    norm = torch.nn.utils.get_total_norm(whole, norm_type, error_if_nonfinite)
+    factor = (max_norm / (norm + 1e-6)).clamp(max=1)
+    for grad in grads:
+        (grad._values() if grad.is_sparse else grad).mul_(factor.to(grad.device))
+    return norm
+
+
+@torch.no_grad()
+def clip_grad_value_(parameters: Parameters, clip_value: float) -> None:
+    """Limits every gradient's entries to ±`clip_value`. A sparse one makes the host wait."""
+    for weight in _listed(parameters):
+        if weight.grad is not None and weight.grad.is_sparse:
+            weight.grad = weight.grad.coalesce()
+            weight.grad._values().clamp_(-clip_value, clip_value)
+        elif weight.grad is not None:
+            weight.grad.clamp_(-clip_value, clip_value)
