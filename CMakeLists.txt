@@ -35,7 +35,7 @@ endfunction()
 
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx2_flags -mavx2 -mfma -mf16c -mbmi -mbmi2)
   add_instruction_set(avx2 ${avx2_flags})
   if(FASTREC_EMULATE_AVX512)
     add_instruction_set(avx512 ${avx2_flags})

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_leaves
 
+from bench.markdown import show
 from fastrec import accelerate
 from fastrec.bench import report, timing
 from tests.compare import error
@@ -68,12 +69,6 @@ def model_rows(folder):
         (_, before), (model, after) = build(name, setting), build(name, setting)
         accelerate(model)
         yield [name, str(batch), *cells({"before": before, "after": after}, 1, STEPS)]
-
-
-def show(title, header, rows):
-    print(f"\n## {title}\n\n| {' | '.join(header)} |\n|{' --- |' * len(header)}")
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
 
 
 def main():

@@ -7,6 +7,7 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
 from bench import clicks
+from bench.markdown import show
 from bench.plain_models import Plain
 from fastrec import models, optim
 from fastrec.bench import report, timing
@@ -94,10 +95,8 @@ def main():
     parser.add_argument("--bfloat16", action="store_true", help="under autocast")
     options = parser.parse_args()
     kind = "bfloat16" if options.bfloat16 else "float32"
-    print(f"\n## Steps of {options.batch:,} rows, {kind}: {report.machine(options.device)}\n")
-    print("| | fastrec ms | eager ms | compiled ms | × best plain |\n| --- |" + " ---: |" * 4)
-    for row in rows(options):
-        print(f"| {' | '.join(row)} |", flush=True)
+    heading = f"Steps of {options.batch:,} rows, {kind}: {report.machine(options.device)}"
+    show(heading, ["", "fastrec ms", "eager ms", "compiled ms", "× best plain"], rows(options))
 
 
 if __name__ == "__main__":

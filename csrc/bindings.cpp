@@ -129,6 +129,7 @@ void add_kernels(py::module_& parent, const char* name) {
   module.def("lookup_ffm_backward", K::lookup_ffm_backward, unlocked);
   module.def("relu_dropout_forward", K::relu_dropout_forward, unlocked);
   module.def("relu_dropout_backward", K::relu_dropout_backward, unlocked);
+  module.def("sparse_product", K::sparse_product, unlocked);
   module.def("update_rows", K::update_rows, unlocked);
 }
 
@@ -142,7 +143,8 @@ PYBIND11_MODULE(_C, module) {
   // Name to kernels, fastest first, and only those that this processor can run.
   module.attr("instruction_sets") = py::dict();
 #ifdef __x86_64__
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                    __builtin_cpu_supports("bmi2");
 #ifdef FASTREC_EMULATE_AVX512
   const bool avx512 = avx2;
 #else

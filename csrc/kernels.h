@@ -68,6 +68,9 @@ struct Kernels {
   static bool update_rows(View rows, View grad, View weight, View mean, View square, View peak,
                           View velocity, UpdateRule rule);
 
+  // Does nothing and returns false where torch.mm would be faster.
+  static bool sparse_product(View left, View right, View out);
+
   static void relu_dropout_forward(View x, View other, View bias, View seed, Index threshold,
                                    double scale, View out);
   static void relu_dropout_backward(View grad, View out, double scale, View dx, View dbias);

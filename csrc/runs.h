@@ -5,48 +5,16 @@
 #pragma once
 
 #include "fields.h"
-#include "strips.h"
+#include "sort.h"
+#include "table.h"
 
 namespace fastrec {
 namespace {
 
-using Item = std::uint64_t;  // an id, above the row of the batch, above the slot in the field
-
-inline int bits_for(Item largest) { return largest ? 64 - __builtin_clzll(largest) : 0; }
-
-// Sorts stably by the `bits` bits from `shift` up, and returns whichever array has the result.
-inline Item* radix_sort(Item* items, Item* spare, Index count, int shift, int bits) {
-  constexpr int kMostBits = 11;  // 2,048 counters and their open lines stay in the first cache
-  constexpr Index kFewItems = 24;
-  if (count <= kFewItems) {
-    for (Index i = 1; i < count; ++i) {
-      const Item item = items[i];
-      Index at = i;
-      for (; at > 0 && items[at - 1] > item; --at) items[at] = items[at - 1];
-      items[at] = item;
-    }
-    return items;
-  }
-  for (Index passes = ceil_div(bits, min(kMostBits, bits_for(count))); passes > 0; --passes) {
-    const Index digit_bits = ceil_div(bits, passes), mask = (Index{1} << digit_bits) - 1;
-    Index places[1 << kMostBits];
-    clear(places, mask + 1);
-    for (Index i = 0; i < count; ++i) ++places[items[i] >> shift & mask];
-    for (Index digit = 0, total = 0; digit <= mask; ++digit) {
-      const Index own = places[digit];
-      places[digit] = total, total += own;
-    }
-    for (Index i = 0; i < count; ++i) spare[places[items[i] >> shift & mask]++] = items[i];
-    Item* const sorted = spare;
-    spare = items, items = sorted, shift += digit_bits, bits -= digit_bits;
-  }
-  return items;
-}
-
 // One field's sorted entries.
 struct Runs {
   Column column;
-  const Item* items;
+  const Item* items;    // each an id, above the row of the batch, above the slot in the field
   const Index* starts;  // of each run, and then the number of items
   Index count, first_result, first_task;
   int slot_bits, entry_bits;
@@ -120,28 +88,35 @@ class SortedEntries {
     const int slot_bits = bits_for(own.width - 1);
     const int entry_bits = slot_bits + bits_for(max(batch, 1) - 1);
     if (entry_bits + bits_for(own.size) > 63) refuse("ids", "has too many rows for its fields");
-    Item *items = items_ + 2 * before, all_ids = 0, last = 0;
+    Item *items = items_ + 2 * before, all_ids = 0;
     Index count = 0;
-    bool ascending = true;
     fields_.with_ids([&](auto id_at) FASTREC_INLINE {
-      for (Index b = 0; b < batch; ++b) {
-        for (Index slot = 0; slot < own.width; ++slot) {
-          const Index id = id_at(b, own.first_column + slot, own);
-          if (id == kEmpty) continue;
-          const Item item = id << entry_bits | b << slot_bits | slot;
-          ascending &= last <= item, all_ids |= id;
-          items[count++] = last = item;
+      const auto gather = [&](Index width) FASTREC_INLINE {
+        for (Index b = 0; b < batch; ++b) {
+          for (Index slot = 0; slot < width; ++slot) {
+            const Index id = id_at(b, own.first_column + slot, own);
+            if (width > 1 && id == kEmpty) continue;
+            items[count++] = id << entry_bits | b << slot_bits | slot;
+            all_ids |= id;
+          }
         }
-      }
+      };
+      own.width == 1 ? gather(1) : gather(own.width);
     });
-    if (!ascending) items = radix_sort(items, items + count, count, entry_bits, bits_for(all_ids));
+    Index ordered = 1;
+    while (ordered < count && items[ordered - 1] < items[ordered]) ++ordered;
+    if (ordered < count)
+      items = radix_sort(items, items + count, count, entry_bits, bits_for(all_ids));
     Index *starts = starts_ + before + own.field, found = 0;
-    last = ~Item{0};
-    for (Index k = 0; k < count; ++k) {
-      starts[found] = k;
-      found += items[k] >> entry_bits != last;
-      last = items[k] >> entry_bits;
-    }
+    Item last = ~Item{0};
+    Index k = 0;
+    for_batches(items, count, [&](const auto& some) FASTREC_INLINE {
+      each(some, [&](auto i) FASTREC_INLINE {
+        starts[found] = k++;
+        found += some[i] >> entry_bits != last;
+        last = some[i] >> entry_bits;
+      });
+    });
     starts[found] = count;
     runs = {own, items, starts, found, 0, 0, slot_bits, entry_bits};
   }
@@ -173,6 +148,14 @@ class Scales {
 
   const T* operator[](Index b) const { return values_ + b * pitch_; }
 
+  // Calls body(scale) with a function from an item to its factor: a constant, where all are 1.
+  template <class Body>
+  FASTREC_INLINE void of(const Runs& runs, Body body) const {
+    if (pitch_ == 0) return body([](Index) FASTREC_INLINE { return T{1}; });
+    body([&runs, all = Block<const T>{values_, pitch_}](Index k)
+             FASTREC_INLINE { return all[runs.b(k)][runs.e(k)]; });
+  }
+
  private:
   Index pitch_;
   Buffer<T> values_;
@@ -182,32 +165,43 @@ class Scales {
 constexpr Index kLongestRun = 128;
 constexpr Index kItemsAhead = 16;  // of prefetching
 
-// Calls add(k, sums) for each item of a run, with `count` sums that start at zero.
-template <int count, class V, class Add>
-FASTREC_INLINE inline void sum_run(Range run, V (&total)[count], Add add) {
-  for (Index first = run.begin; first < run.end; first += kLongestRun) {
-    V part[count] = {};
+// Calls add(k, sums) for each item of a run, with sums that start at zero and are then returned.
+template <class Sums, class Add>
+FASTREC_INLINE inline Sums sum_run(Range run, Add add) {
+  const auto sum_from = [&](Index first) FASTREC_INLINE {
+    Sums part{};
     for (Index k = first, end = min(first + kLongestRun, run.end); k < end; ++k) add(k, part);
-    unroll<count>([&](auto i) FASTREC_INLINE { total[i] += part[i]; });
+    return part;
+  };
+  Sums total = sum_from(run.begin);
+  for (Index first = run.begin + kLongestRun; __builtin_expect(first < run.end, 0);
+       first += kLongestRun) {
+    total += sum_from(first);
   }
+  return total;
 }
 
-// out[m] = sum over the run of term(k, m), for vectors of `lanes` values; `fetch(k)` comes first.
-// Two vectors at a time use up a cache line, and the last ones overlap.
-template <int lanes, class T, class Fetch, class Term>
-FASTREC_INLINE inline void sum_vectors(const Runs& runs, Index number, Index dim, T* out,
-                                       Fetch fetch, Term term) {
-  const Index last = runs.size() - 1;
-  for (Index m = 0; m < dim; m += 2 * lanes) {
-    const Index at[2] = {min(m, dim - lanes), min(m + lanes, dim - lanes)};
-    Vec<T, lanes> total[2] = {};
-    sum_run(runs.run(number), total, [&](Index k, auto& sums) FASTREC_INLINE {
-      if (m == 0) fetch(min(k + kItemsAhead, last));
-      unroll<2>([&](auto i) FASTREC_INLINE { sums[i] += term(k, at[i]); });
-    });
-    unroll<2>([&](auto i) FASTREC_INLINE { store(out + at[i], total[i]); });
+// Two vectors of a row, which together use up a cache line. A row's last ones overlap.
+template <class T, int lanes>
+struct Two {
+  Vec<T, lanes> first, second;
+
+  struct Place {
+    Place(Index m, Index dim) : first(min(m, dim - lanes)), second(min(m + lanes, dim - lanes)) {}
+    Index first, second;
+  };
+
+  FASTREC_INLINE static Two from(const T* row, Place at) {
+    return {load<T, lanes>(row + at.first), load<T, lanes>(row + at.second)};
   }
-}
+  FASTREC_INLINE void to(T* row, Place at) const {
+    store(row + at.first, first), store(row + at.second, second);
+  }
+  FASTREC_INLINE void operator+=(Two other) { first += other.first, second += other.second; }
+  FASTREC_INLINE friend Two operator*(T scale, Two two) {
+    return {scale * two.first, scale * two.second};
+  }
+};
 
 // Calls fill(out) with room for row `row` of a result, and writes it there.
 template <class T, class Fill>
@@ -216,19 +210,6 @@ FASTREC_INLINE inline void write_row(const View& result, Index row, T* scratch, 
   const bool direct = result.dtype == kDType<T>;
   fill(direct ? data<T>(result) + row * size : scratch);
   if (!direct) write_run(scratch, size, result, row * size);
-}
-
-// The gradient of `linear_term`, for some runs.
-template <class T>
-void sum_linear(const Runs& runs, Range numbers, const T* grad, const Scales<T>& scales,
-                const View& sums) {
-  for (Index number = numbers.begin; given(sums) && number < numbers.end; ++number) {
-    T total[1] = {};
-    sum_run(runs.run(number), total, [&](Index k, auto& sum) FASTREC_INLINE {
-      sum[0] += grad[runs.b(k)] * scales[runs.b(k)][runs.e(k)];
-    });
-    write_run(total, 1, sums, runs.first_result + number);
-  }
 }
 
 }  // namespace

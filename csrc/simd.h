@@ -188,6 +188,24 @@ FASTREC_INLINE inline V shuffle(V a, V b, Pick) {
   }(std::make_integer_sequence<int, sizeof(V) / sizeof(a[0])>{});
 }
 
+// One bit for each lane of a comparison between vectors of floats.
+FASTREC_INLINE inline std::uint32_t lane_bits(Vec<std::int32_t> comparison) {
+#ifdef __AVX512F__
+  return _mm512_movepi32_mask((__m512i)comparison);
+#else
+  std::uint32_t bits = 0;
+#ifdef __AVX2__
+  unroll<kVectorBytes / 32>([&](auto i) FASTREC_INLINE {
+    const auto part = load<std::int32_t, 8>(reinterpret_cast<std::int32_t*>(&comparison) + 8 * i);
+    bits |= _mm256_movemask_ps((__m256)part) << 8 * i;
+  });
+#else
+  for (int i = 0; i < kLanes<float>; ++i) bits |= (comparison[i] & 1) << i;
+#endif
+  return bits;
+#endif
+}
+
 // Combines all lanes in a tree and leaves the result in each.
 template <int step = 1, class V, class Combine>
 FASTREC_INLINE inline V fold(V vector, Combine combine) {

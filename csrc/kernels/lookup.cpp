@@ -1,6 +1,7 @@
 // out[b, i, :] = sum over field i's columns e of scale[b, e] * table[row[b, e], :]
 //
 // The table is far larger than the cache, so both directions are arranged around prefetching.
+#include "entries.h"
 #include "runs.h"
 
 namespace fastrec {
@@ -9,11 +10,9 @@ namespace {
 template <int lanes, class T>
 FASTREC_INLINE inline void pool(const Entries<T>& entries, const Fields& fields, Index dim,
                                 T* out) {
-  if (!fields.scaled() && fields.count == fields.columns) {
+  if (!fields.scaled() && !fields.wide()) {
     for (Index e = 0, end = fields.columns; e < end; ++e, out += dim) {
-      const T* from = entries.vectors[e];
-      for (Index m = 0; m + lanes < dim; m += lanes) store(out + m, load<T, lanes>(from + m));
-      store(out + dim - lanes, load<T, lanes>(from + dim - lanes));
+      copy_vectors<lanes>(entries.vectors[e], dim, out);
     }
     return;
   }
@@ -27,6 +26,25 @@ FASTREC_INLINE inline void pool(const Entries<T>& entries, const Fields& fields,
       }
       store(out + at, sum);
     }
+  }
+}
+
+// `slopes` is the incoming gradient of the field that the runs belong to.
+template <int lanes, class T, class Scale>
+__attribute__((noinline)) void sum_slopes(const Runs runs, Range numbers, Block<const T> slopes,
+                                          Scale scale, const View sums, T* scratch) {
+  using Sums = Two<T, lanes>;
+  const Index dim = sums.size[1], last = runs.size() - 1;
+  for (Index number = numbers.begin; number < numbers.end; ++number) {
+    write_row(sums, runs.first_result + number, scratch, [&](T* to) FASTREC_INLINE {
+      for (Index m = 0; m < dim; m += 2 * lanes) {
+        const typename Sums::Place at(m, dim);
+        sum_run<Sums>(runs.run(number), [&](Index k, Sums& sum) FASTREC_INLINE {
+          if (m == 0) prefetch_bytes(slopes[runs.b(min(k + kItemsAhead, last))], dim * sizeof(T));
+          sum += scale(k) * Sums::from(slopes[runs.b(k)], at);
+        }).to(to, at);
+      }
+    });
   }
 }
 
@@ -71,17 +89,10 @@ Index Kernels<kIsa>::lookup_backward(View grad, View ids, Index table_rows, View
     with_widest<kLanes<T>>(dim, [&](auto lanes) {
       const double work = kLookupCost + kMoveCost * dim;
       sorted.for_runs<T>(work, dim, [&](const Runs& runs, Range numbers, T* scratch) {
-        const auto own = slopes.at(0, runs.column.field * field_step);
-        const auto fetch = [&](Index k)
-                               FASTREC_INLINE { prefetch_bytes(own[runs.b(k)], dim * sizeof(T)); };
-        const auto term = [&](Index k, Index m) FASTREC_INLINE {
-          return scales[runs.b(k)][runs.e(k)] * load<T, lanes>(own[runs.b(k)] + m);
-        };
-        for (Index number = numbers.begin; number < numbers.end; ++number) {
-          write_row(sums, runs.first_result + number, scratch, [&](T* to) FASTREC_INLINE {
-            sum_vectors<lanes>(runs, number, dim, to, fetch, term);
-          });
-        }
+        scales.of(runs, [&](auto scale) FASTREC_INLINE {
+          sum_slopes<lanes>(runs, numbers, slopes.at(0, runs.column.field * field_step), scale,
+                            sums, scratch);
+        });
       });
     });
   };

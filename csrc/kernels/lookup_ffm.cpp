@@ -4,6 +4,7 @@
 //
 // A row of field i gets its gradient from every other entry's vector for i. Those vectors are first
 // brought together, [N, distinct rows, M], so that one field's work stays in cache.
+#include "entries.h"
 #include "runs.h"
 
 namespace fastrec {
@@ -40,13 +41,13 @@ FASTREC_INLINE inline T pairs(const Entries<T>& entries, const Fields& fields, I
 template <class T>
 class Partners {
  public:
-  Partners(const Fields& fields, const SortedEntries& sorted, const Table& table, Index dim)
+  Partners(const Fields& fields, const SortedEntries& sorted, const Table<T> table, Index dim)
       : columns_(fields.columns),
         pitch_(padded<T>((sorted.distinct() + 1) * dim)),
         vectors_(fields.count * pitch_),
         places_(fields.batch * columns_) {
     if (pitch_ >> 32) refuse("ids", "has too many distinct ids for one batch");
-    if (fields.count < columns_) clear<std::uint32_t>(places_, fields.batch * columns_);
+    if (fields.wide()) clear<std::uint32_t>(places_, fields.batch * columns_);
     for (Index field = 0; field < fields.count; ++field) clear(vectors_ + field * pitch_, dim);
     constexpr Index kRows = 16;  // together they fill whole cache lines of each field's vectors
     const auto gather = [&](const Runs& runs, Range numbers, T* scratch) {
@@ -137,8 +138,7 @@ void Kernels<kIsa>::lookup_ffm_forward(View ids, View table, View linear, View v
   const auto run = [&]<class T>(T) {
     with_widest<kLanes<T>>(dim, [&](auto lanes) {
       for_entries<T>(fields, table, linear, 0, [&](const Entries<T>& entries, T*) {
-        const T score =
-            pairs<lanes>(entries, fields, dim) + linear_term(entries, fields.columns, linear);
+        const T score = pairs<lanes>(entries, fields, dim) + entries.linear;
         write_run(&score, 1, out, entries.b);
       });
     });
@@ -160,10 +160,15 @@ Index Kernels<kIsa>::lookup_ffm_backward(View grad, View ids, View table, View v
     read_all<T>(grad, slopes);
     const Scales<T> scales(fields);
     sorted.for_runs<T>(kLookupCost, 0, [&](const Runs& runs, Range numbers, T*) {
-      sum_linear<T>(runs, numbers, slopes, scales, linear_sums);
+      for (Index number = numbers.begin; given(linear_sums) && number < numbers.end; ++number) {
+        const T total = sum_run<T>(runs.run(number), [&](Index k, T& sum) FASTREC_INLINE {
+          sum += slopes[runs.b(k)] * scales[runs.b(k)][runs.e(k)];
+        });
+        write_run(&total, 1, linear_sums, runs.first_result + number);
+      }
     });
     if (!given(sums)) return;
-    const Partners<T> partners(fields, sorted, Table(table), dim);
+    const Partners<T> partners(fields, sorted, Table<T>(table), dim);
     with_widest<kLanes<T>>(dim, [&](auto lanes) {
       const Index reserved = 2 * fields.count * lanes;
       const double work = kLookupCost + kMoveCost * fields.columns * dim;

@@ -1,12 +1,17 @@
-// out[b] = sum_e x[e] * linear[row[e]] + sum_{e < e'} <t[e], t[e']>, with t[e] = x[e] *
-// table[row[e]]
+// out[b] = sum_e x[e] * linear[row[e]] + sum_{e < e'} <t[e], t[e']>, t[e] = x[e] * table[row[e]]
 //
-// The terms t are never stored. For each m, `parts` [B, 2, M] keeps the largest of them and the sum
-// of the rest, from which the sum of all but any one follows without cancellation.
+// The terms t are never stored. The gradient of one is the sum of all the others, so `parts`
+// [2, B, M] keeps each row's sum, and zeros. Where one term dwarfs the rest, taking it from the sum
+// would cancel; for such a row, `parts` keeps the sum of the rest, and the largest term.
+#include "entries.h"
 #include "runs.h"
 
 namespace fastrec {
 namespace {
+
+// A row's pairs are about the largest term times the rest, and the square of its sum is about that
+// term squared. Past this ratio of the two, a subtraction would lose more than four bits.
+constexpr int kDwarfing = 16;
 
 // As integers, by which NaN is the largest of all, and equal to itself.
 template <class V>
@@ -20,32 +25,112 @@ FASTREC_INLINE inline auto magnitude(V vector) {
 }
 
 template <int lanes, class T>
-FASTREC_INLINE inline T pairs(const Entries<T>& entries, Index columns, Index dim, T* parts) {
+void set_largest_apart(const Entries<T>& entries, Index columns, Index dim, T* rests, T* largests) {
   using V = Vec<T, lanes>;
-  V total{};
-  for (Index m = 0; m < dim; m += 2 * lanes) {
-    const Index at[2] = {min(m, dim - lanes), min(m + lanes, dim - lanes)};
-    V sum[2] = {}, rest[2] = {}, largest[2] = {};
+  for (Index m = 0; m < dim; m += lanes) {
+    const Index at = min(m, dim - lanes);
+    V rest{}, largest{};
     for (Index e = 0; e < columns; ++e) {
-      unroll<2>([&](auto i) FASTREC_INLINE {
-        const V term = entries.scales[e] * load<T, lanes>(entries.vectors[e] + at[i]);
-        sum[i] += term * (rest[i] + largest[i]);
-        const auto larger = magnitude(term) > magnitude(largest[i]);
-        rest[i] += larger ? largest[i] : term;
-        largest[i] = larger ? term : largest[i];
-      });
+      const V term = entries.scales[e] * load<T, lanes>(entries.vectors[e] + at);
+      const auto larger = magnitude(term) > magnitude(largest);
+      rest += larger ? largest : term;
+      largest = larger ? term : largest;
     }
-    unroll<2>([&](auto i) FASTREC_INLINE {
-      const auto repeated = static_cast<Bits<T>>(m + i * lanes - at[i]);
-      total += lane_numbers<T, lanes>() >= repeated ? sum[i] : V{};
-      store(parts + at[i], rest[i]);
-      store(parts + dim + at[i], largest[i]);
-    });
+    store(rests + at, rest), store(largests + at, largest);
   }
+}
+
+// Each term meets the running sum of those before it, as in fm.cpp.
+template <int lanes, bool scaled, class T>
+FASTREC_INLINE inline T pairs(const Entries<T>& entries, Index columns, Index dim, T* rests,
+                              T* largests) {
+  using V = Vec<T, lanes>;
+  using Both = Two<T, lanes>;
+  V total{}, margin{};
+  for (Index m = 0; m < dim; m += 2 * lanes) {
+    const typename Both::Place at(m, dim);
+    Both sum{}, before{};
+    for (Index e = 0; e < columns; ++e) {
+      const Both term = (scaled ? entries.scales[e] : T{1}) * Both::from(entries.vectors[e], at);
+      sum += {term.first * before.first, term.second * before.second};
+      before += term;
+    }
+    const auto add = [&](V own, V whole, Index repeated) FASTREC_INLINE {
+      total += lane_numbers<T, lanes>() >= static_cast<Bits<T>>(repeated) ? own : V{};
+      margin += kDwarfing * (V)magnitude(own) - whole * whole;
+    };
+    add(sum.first, before.first, m - at.first);
+    add(sum.second, before.second, m + lanes - at.second);
+    before.to(rests, at), Both{}.to(largests, at);
+  }
+  if (!(sum_lanes(margin) >= 0)) set_largest_apart<lanes>(entries, columns, dim, rests, largests);
   return sum_lanes(total);
 }
 
+// What the backward pass knows of each row of the batch.
+template <class T>
+struct Kept {
+  const T *slopes, *rests, *largests;
+  const bool* dwarfed;
+};
+
+template <class T, int lanes>
+struct Sums {
+  Two<T, lanes> vectors;
+  T linear, own;  // `own` times the row's own vector is still to be taken from `vectors`
+  FASTREC_INLINE void operator+=(const Sums& other) {
+    vectors += other.vectors, linear += other.linear, own += other.own;
+  }
+};
+
+template <int lanes, class T, class Scale>
+__attribute__((noinline)) void sum_others(const Runs runs, Range numbers, const Kept<T> kept,
+                                          Scale scale, const Table<T> table, const View sums,
+                                          const View linear_sums, T* scratch) {
+  using V = Vec<T, lanes>;
+  using Both = Two<T, lanes>;
+  const Index dim = table.dim;
+  const auto others = [](V own, V rest, V largest) FASTREC_INLINE {
+    return bits_of(own) == bits_of(largest) ? rest : rest + (largest - own);
+  };
+  for (Index number = numbers.begin; number < numbers.end; ++number) {
+    table.prefetch(runs.row(min(number + kItemsAhead, numbers.end - 1)));
+    const T* vector = table.borrow(runs.row(number), scratch + dim);
+    T linear = 0;
+    const auto fill = [&](T* to) FASTREC_INLINE {
+      for (Index m = 0; m < dim; m += 2 * lanes) {
+        const typename Both::Place at(m, dim);
+        auto total =
+            sum_run<Sums<T, lanes>>(runs.run(number), [&](Index k, auto& sum) FASTREC_INLINE {
+              const Index b = runs.b(k);
+              const T x = scale(k), slope = kept.slopes[b] * x;
+              Both rest = Both::from(kept.rests + b * dim, at);
+              if (__builtin_expect(kept.dwarfed[b], 0)) {
+                const Both own = x * Both::from(vector, at),
+                           largest = Both::from(kept.largests + b * dim, at);
+                rest = {others(own.first, rest.first, largest.first),
+                        others(own.second, rest.second, largest.second)};
+              } else {
+                sum.own += slope * x;
+              }
+              sum.vectors += slope * rest, sum.linear += slope;
+            });
+        if (total.own != 0) total.vectors += -total.own * Both::from(vector, at);
+        total.vectors.to(to, at), linear = total.linear;
+      }
+    };
+    given(sums) ? write_row(sums, runs.first_result + number, scratch, fill) : fill(scratch);
+    if (given(linear_sums)) {
+      write_row(linear_sums, runs.first_result + number, scratch,
+                [&](T* to) FASTREC_INLINE { *to = linear; });
+    }
+  }
+}
+
 }  // namespace
+
+template <>
+Index Kernels<kIsa>::lookup_backward(View, View, Index, View, View, bool, View, View);
 
 template <>
 void Kernels<kIsa>::lookup_fm_forward(View ids, View table, View linear, View values, View layout,
@@ -57,12 +142,14 @@ void Kernels<kIsa>::lookup_fm_forward(View ids, View table, View linear, View va
   expect_result("out", out, {fields.batch});
   if (fields.columns == 0) return write_zeros(out);
   const auto run = [&]<class T>(T) {
-    expect_contiguous("parts", parts, {fields.batch, 2, dim}, kDType<T>);
+    expect_contiguous("parts", parts, {2, fields.batch, dim}, kDType<T>);
     with_widest<kLanes<T>>(dim, [&](auto lanes) {
       for_entries<T>(fields, table, linear, 0, [&](const Entries<T>& entries, T*) {
-        T* own = data<T>(parts) + entries.b * 2 * dim;
-        const T score = pairs<lanes>(entries, fields.columns, dim, own) +
-                        linear_term(entries, fields.columns, linear);
+        T *rests = data<T>(parts) + entries.b * dim, *largests = rests + fields.batch * dim;
+        const T score =
+            entries.linear +
+            (fields.scaled() ? pairs<lanes, true>(entries, fields.columns, dim, rests, largests)
+                             : pairs<lanes, false>(entries, fields.columns, dim, rests, largests));
         write_run(&score, 1, out, entries.b);
       });
     });
@@ -80,37 +167,31 @@ Index Kernels<kIsa>::lookup_fm_backward(View grad, View ids, View table, View va
   expect_floats("grad", grad, {fields.batch});
   expect_optional_result("sums", sums, {rows.size[0], dim});
   expect_optional_result("linear_sums", linear_sums, {rows.size[0]});
+  if (dim == 0 && given(linear_sums)) {  // the linear term is then all that there is
+    View repeated = grad;
+    repeated.size[1] = fields.count, repeated.stride[1] = 0;
+    return lookup_backward(repeated, ids, table.size[0], values, layout, mean, rows, linear_sums);
+  }
   const SortedEntries sorted(fields, rows);
   const auto run = [&]<class T>(T) {
-    expect_contiguous("parts", parts, {fields.batch, 2, dim}, kDType<T>);
-    const Block<const T> kept{data<T>(parts), 2 * dim};
+    expect_contiguous("parts", parts, {2, fields.batch, dim}, kDType<T>);
     const Buffer<T> slopes(fields.batch);
+    const Buffer<bool> dwarfed(fields.batch);
+    const Kept<T> kept{slopes, data<T>(parts), data<T>(parts) + fields.batch * dim, dwarfed};
     read_all<T>(grad, slopes);
+    for (Index b = 0; b < fields.batch; ++b) {
+      Bits<T> any = 0;
+      for (Index m = 0; m < dim; ++m) any |= kept.largests[b * dim + m] != 0;
+      dwarfed[b] = any;
+    }
     const Scales<T> scales(fields);
-    const Table vectors(table);
     with_widest<kLanes<T>>(dim, [&](auto lanes) {
-      using V = Vec<T, lanes>;
       const double work = kLookupCost + kMoveCost * dim;
       sorted.for_runs<T>(work, 2 * dim, [&](const Runs& runs, Range numbers, T* scratch) {
-        const auto fetch = [&](Index k) FASTREC_INLINE {
-          prefetch_bytes(kept[runs.b(k)], 2 * dim * sizeof(T));
-        };
-        for (Index number = numbers.begin; given(sums) && number < numbers.end; ++number) {
-          vectors.prefetch(runs.row(min(number + kItemsAhead, numbers.end - 1)));
-          const T* vector = vectors.borrow(runs.row(number), scratch + dim);
-          const auto term = [&](Index k, Index m) FASTREC_INLINE {
-            const Index b = runs.b(k);
-            const T scale = scales[b][runs.e(k)];
-            const V own = scale * load<T, lanes>(vector + m);
-            const V rest = load<T, lanes>(kept[b] + m), largest = load<T, lanes>(kept[b] + dim + m);
-            return (slopes[b] * scale) *
-                   (bits_of(own) == bits_of(largest) ? rest : rest + (largest - own));
-          };
-          write_row(sums, runs.first_result + number, scratch, [&](T* to) FASTREC_INLINE {
-            sum_vectors<lanes>(runs, number, dim, to, fetch, term);
-          });
-        }
-        sum_linear<T>(runs, numbers, slopes, scales, linear_sums);
+        scales.of(runs, [&](auto scale) FASTREC_INLINE {
+          sum_others<lanes>(runs, numbers, kept, scale, Table<T>(table), sums, linear_sums,
+                            scratch);
+        });
       });
     });
   };

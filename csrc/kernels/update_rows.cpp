@@ -3,7 +3,7 @@
 //
 // A few rows of the weights and of each state are copied side by side, where one loop over whole
 // vectors serves any row length, and are copied back while still in the first cache.
-#include "fields.h"
+#include "table.h"
 
 namespace fastrec {
 namespace {
@@ -45,25 +45,20 @@ void apply(const UpdateRule& rule, const T* grad, T* const* blocks, Index count)
   }
 }
 
-template <class T>
-void gather(const View& view, const Index* rows, Index count, Index ahead, T* to) {
-  const Table table(view);
-  for (Index r = 0; r < count; ++r) {
-    if (r < ahead) table.prefetch(rows[count + r]);
-    table.read(rows[r], to + r * table.dim);
+// Copies `count` rows, and starts fetching up to as many of the `ahead` that follow.
+template <int lanes, class T>
+void gather(const Table<T> table, const Index* rows, Index count, Index ahead, T* to) {
+  for (Index r = 0; r < min(count, ahead); ++r) table.prefetch(rows[count + r]);
+  for (Index r = 0; r < count; ++r, to += table.dim) {
+    table.direct ? copy_vectors<lanes>(table[rows[r]], table.dim, to) : table.read(rows[r], to);
   }
 }
 
-template <class T>
-void scatter(const T* from, const Index* rows, Index count, const View view) {
-  const Index dim = view.size[1];
-  for (Index r = 0; r < count; ++r, from += dim) {
-    if (view.stride[1] == 1) {
-      write_run(from, dim, view, rows[r] * view.stride[0]);
-      continue;
-    }
-    for (Index m = 0; m < dim; ++m)
-      write_run(from + m, 1, view, rows[r] * view.stride[0] + m * view.stride[1]);
+template <int lanes, class T>
+void scatter(const T* from, const Index* rows, Index count, const Table<T> table) {
+  for (Index r = 0; r < count; ++r, from += table.dim) {
+    table.direct ? copy_vectors<lanes>(from, table.dim, table[rows[r]])
+                 : table.write(from, rows[r]);
   }
 }
 
@@ -97,17 +92,22 @@ bool Kernels<kIsa>::update_rows(View rows, View grad, View weight, View mean, Vi
       for (int t = 0; t < kTables; ++t)
         blocks[t] = given(tables[t]) ? scratch + t * pitch : nullptr;
       const Range own = Range{0, count}.from(task * span, span);
-      for (Index first = own.begin; first < own.end; first += height) {
-        const Range some = own.from(first, height);
-        for (int t = 0; t < kTables; ++t) {
-          if (blocks[t]) gather(tables[t], row + first, some.size(), own.end - some.end, blocks[t]);
+      with_widest<kLanes<T>>(dim, [&](auto lanes) {
+        for (Index first = own.begin; first < own.end; first += height) {
+          const Range some = own.from(first, height);
+          for (int t = 0; t < kTables; ++t) {
+            if (blocks[t])
+              gather<lanes>(Table<T>(tables[t]), row + first, some.size(), own.end - some.end,
+                            blocks[t]);
+          }
+          read(grad, some, {0, dim}, Block<T>{slopes, dim});
+          apply(rule, slopes, blocks, some.size() * dim);
+          for (int t = 0; t < kTables; ++t) {
+            if (blocks[t])
+              scatter<lanes, T>(blocks[t], row + first, some.size(), Table<T>(tables[t]));
+          }
         }
-        read(grad, some, {0, dim}, Block<T>{slopes, dim});
-        apply(rule, slopes, blocks, some.size() * dim);
-        for (int t = 0; t < kTables; ++t) {
-          if (blocks[t]) scatter(blocks[t], row + first, some.size(), tables[t]);
-        }
-      }
+      });
     });
   };
   with_precision(run, weight, grad, mean, square, peak, velocity);

@@ -41,7 +41,8 @@ class FM(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        sizes, like = tuple(sizes), {"device": device, "dtype": dtype}
+        sizes = tuple(sizes)
+        like: dict[str, Any] = {"device": device, "dtype": dtype}
         options: dict[str, Any] = {"widths": widths, "mode": mode, "sparse": sparse}
         row = self._row_length(len(sizes), size(self, "dim", dim))
         self.embedding = FieldEmbedding(sizes, row, **options | like)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fastrec import ops
 from fastrec.nn._arguments import Device, size
+from fastrec.ops.linear import linear
 
 
 class Activation(nn.Dropout):
@@ -51,7 +52,7 @@ class Hidden(nn.Linear):
         self.activation = Activation(units, dropout, batch_norm, **like)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.activation(nn.functional.linear(x, self.weight), self.bias)
+        return self.activation(linear(x, self.weight), self.bias)
 
 
 class MLP(nn.Module):

@@ -8,6 +8,7 @@ from fastrec.nn._arguments import Device, choice, parameter, size
 from fastrec.nn.mlp import Activation, FirstLayer
 from fastrec.nn.product import ProductLayer
 from fastrec.ops import _pairs
+from fastrec.ops.linear import linear
 
 
 class PairInner(nn.Module):
@@ -104,9 +105,8 @@ class PairLayer(FirstLayer):
 
     def forward(self, f: Tensor) -> Tensor:
         # Two products into one sum spare the copy that joining their inputs would take.
-        linear = nn.functional.linear(f.flatten(1), self.weight)
-        pairs = nn.functional.linear(self.pairs(f), self.pair_weight)
-        return self.activation(linear, self.bias, pairs)
+        pairs = linear(self.pairs(f), self.pair_weight)
+        return self.activation(linear(f.flatten(1), self.weight), self.bias, pairs)
 
     def extra_repr(self) -> str:
         return f"fields={self.fields}, dim={self.dim}, product={self.product!r}"

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from fastrec import ops
 from fastrec.nn._arguments import Device, choice, parameter, size
 from fastrec.nn.mlp import Activation, FirstLayer
+from fastrec.ops.linear import linear
 
 
 class InnerProduct(nn.Module):
@@ -147,11 +148,11 @@ class ProductLayer(FirstLayer):
                 f"ProductLayer: f has shape {list(f.shape)}; "
                 f"expected [batch, {self.fields}, {self.dim}]"
             )
-        linear = nn.functional.linear(f.flatten(1), self.weight.flatten(1))
+        first = linear(f.flatten(1), self.weight.flatten(1))
         products = None
         for layer in self.products.values():
             products = layer(f) if products is None else products + layer(f)
-        return self.activation(linear, self.bias, products)
+        return self.activation(first, self.bias, products)
 
     def extra_repr(self) -> str:
         return f"{_describe(self)}, product={self.product!r}"

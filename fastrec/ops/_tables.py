@@ -14,6 +14,7 @@ from fastrec.ops._registry import Operator, run_on, unwatched
 from fastrec.ops.update_rows import add_rows
 
 RowGradients = tuple[Tensor, list[Tensor | None]]
+_embedding_backward = torch.ops.aten.embedding_backward.default  # which torch.compile can trace
 
 
 class TableOperation(Operation):
@@ -43,7 +44,7 @@ class TableOperation(Operation):
     def run(
         self,
         ids: Tensor,
-        tables: tuple[Tensor | None, ...],
+        tables: tuple[Any, ...],
         values: Tensor | None,
         sizes: Iterable[int],
         widths: Iterable[int] | None,
@@ -147,7 +148,7 @@ class TableOperation(Operation):
 
 
 def _sparse(rows: Tensor, sums: Tensor, table: Tensor) -> Tensor:
-    return torch.ops.aten.embedding_backward(sums, rows, table.shape[0], -1, False, True)
+    return _embedding_backward(sums, rows, table.shape[0], -1, False, True)
 
 
 def _expect_shape(op: str, name: str, tensor: Tensor, *shape: int | str) -> None:

@@ -91,13 +91,13 @@ class WithSparse(torch.optim.Optimizer):
         rule = rule._replace(sign=-1.0) if group["maximize"] else rule
         update_rows(weight, rows, values, rule, states)
 
-    def table(self, weight: Tensor, name: str, used: Any = True) -> Tensor | None:
-        """The state of this name, which starts as zeros."""
+    def table(self, weight: Tensor, name: str, used: Any = True, start: float = 0) -> Tensor | None:
+        """The state of this name, which is made on first use."""
         if not used:
             return None
         state = self.state[weight]
         if state.get(name) is None:
-            state[name] = empty_table(weight.shape, weight.device, weight.dtype).zero_()
+            state[name] = empty_table(weight.shape, weight.device, weight.dtype).fill_(start)
         elif state[name].is_sparse:  # as torch's own SGD leaves it
             state[name] = state[name].to_dense()
         return state[name]

@@ -48,10 +48,10 @@ class Adagrad(WithSparse, torch.optim.Adagrad):
 
     def rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
         rate = group["lr"] / (1 + (self.count_step(group, weight) - 1) * group["lr_decay"])
-        if "sum" not in self.state[weight]:  # in a group that was added later
-            self.state[weight]["sum"] = torch.full_like(weight, group["initial_accumulator_value"])
         rule = Rule(rate, decay=group["weight_decay"], eps=group["eps"])
-        return rule, States(square=self.table(weight, "sum"))
+        return rule, States(
+            square=self.table(weight, "sum", start=group["initial_accumulator_value"])
+        )
 
 
 class RMSprop(WithSparse, torch.optim.RMSprop):

@@ -13,12 +13,12 @@ from fastrec.ops.lookup_fm import reference
 class _LookupFm(TableOperation):
     name = "lookup_fm"
     inputs = ("ids", "table", "linear?", "values?")
-    saved = ("parts",)  # for each row and m: the sum of all terms but the largest, and that one
+    saved = ("parts",)  # two numbers for each row and m, which add up to the sum of its terms
     result_count = 2
     reference = staticmethod(reference.lookup_fm)
 
     def allocate(self, ids: Tensor, table: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-        parts = table.new_empty(ids.shape[0], 2, table.shape[1], dtype=accumulator(table))
+        parts = table.new_empty(2, ids.shape[0], table.shape[1], dtype=accumulator(table))
         return table.new_empty(ids.shape[0]), parts
 
 

@@ -44,8 +44,8 @@ def _forward(
                 single += tl.where(
                     m_block == 0, linear_terms(linear, linear_strides, row, scale), 0.0
                 )
-        store_tile(kept, 2 * b, m, 2 * batch.to(tl.int64), M, rest)
-        store_tile(kept, 2 * b + 1, m, 2 * batch.to(tl.int64), M, largest)
+        store_tile(kept, b, m, batch, M, rest)
+        store_tile(kept + batch.to(tl.int64) * M, b, m, batch, M, largest)
     tl.store(out + b, single + tl.sum(total, 1), b < batch)
     check_rows(report, ids, columns, b, b < batch, E)
 
@@ -63,8 +63,8 @@ def _backward(
         for m_block in range(triton.cdiv(M, DIMS)):
             m = span(m_block, DIMS)
             term = scale[:, None] * vectors(table, strides, row, m, M)
-            rest = load_tile(kept, b, m, batch, M, (2 * M, 1))
-            largest = load_tile(kept + M, b, m, batch, M, (2 * M, 1))
+            rest = load_tile(kept, b, m, batch, M, (M, 1))
+            largest = load_tile(kept + batch.to(tl.int64) * M, b, m, batch, M, (M, 1))
             others = tl.where((term == largest) | (term != term), rest, rest + (largest - term))
             result = tl.where((row >= 0)[:, None], slope[:, None] * others, 0.0)
             store_tile(sums, at, m, batch.to(tl.int64) * E, M, result)

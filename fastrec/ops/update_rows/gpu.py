@@ -157,7 +157,7 @@ def _update_sorted(
     if chunks > 1:
         launch(_across_chunks, programs, rows, *shared, num_warps=1)
     for state, copy in zip(states, alike, strict=True):
-        if state is not None and copy is not state:
+        if state is not None and copy is not None and copy is not state:
             state.copy_(copy)
 
 
@@ -166,7 +166,8 @@ def _like(weight: Tensor, state: Tensor) -> Tensor:
 
 
 def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
-    _update_sorted(weight, *_sort(rows, weight.shape[0]), grad, rule, states)
+    rows, order = _sort(rows, weight.shape[0])
+    _update_sorted(weight, rows, order, grad, rule, states)
 
 
 def sum_rows(rows: Tensor, grad: Tensor, limit: int) -> tuple[Tensor, Tensor]:

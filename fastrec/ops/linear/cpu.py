@@ -1,0 +1,29 @@
+"""Launchers of csrc/kernels/linear.cpp, which leaves a product with few zeros to `torch.mm`."""
+
+import torch
+from torch import Tensor
+
+from fastrec.backend import current
+
+INSTRUCTION_SETS = ("avx512", "avx2")  # on the others, torch.mm may have wider vectors than we do
+MIN_SIDE = 64  # with fewer rows or columns, too little is left to pay for the masks and copies
+MIN_WORK = 2**22  # multiply-adds that pay for the Python of a call
+
+
+def _product(left: Tensor, right: Tensor, out: Tensor) -> None:
+    offered = left.is_cpu and current.kernels and left.shape[0] >= MIN_SIDE
+    if not (offered and current.kernels.sparse_product(left, right, out)):
+        torch.mm(left, right, out=out)
+
+
+def forward(x: Tensor, weight: Tensor, out: Tensor) -> None:
+    _product(x, weight.T, out)
+
+
+def backward(
+    grad: Tensor, x: Tensor, weight: Tensor, dx: Tensor | None, dweight: Tensor | None
+) -> None:
+    if dx is not None:
+        _product(grad, weight, dx)
+    if dweight is not None:
+        _product(grad.T, x, dweight)

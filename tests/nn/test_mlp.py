@@ -1,0 +1,47 @@
+import pytest
+import torch
+from torch import nn
+
+from fastrec.nn import MLP
+from tests.compare import assert_close, evaluate
+
+
+def in_torch(mlp):
+    layers = []
+    for layer in mlp.layers:
+        layers.append(linear := nn.Linear(1, 1))
+        linear.weight, linear.bias = layer.weight, layer.bias
+        if hasattr(layer, "activation"):
+            layers += [layer.activation.norm or nn.Identity(), nn.ReLU()]
+    return nn.Sequential(*layers)
+
+
+@pytest.mark.parametrize("batch_norm", [False, True])
+@pytest.mark.parametrize("out_features", [None, 2])
+def test_matches_torchs_layers(kernel, batch_norm, out_features):
+    mlp = MLP(70, [90, 65], out_features, batch_norm=batch_norm, device=kernel.device)
+    x = torch.randn(40 if kernel.name == "triton" else 1000, 70, device=kernel.device)
+    inputs = [x.requires_grad_(), *mlp.parameters()]
+    grad, expected = evaluate(lambda x, *_: in_torch(mlp)(x), inputs)
+    assert_close(evaluate(lambda x, *_: mlp(x), inputs, grad)[1], expected)
+
+
+def test_dropout_follows_the_seed_and_rests_in_eval_mode():
+    mlp, x = MLP(5, [300], dropout=0.5), torch.randn(4, 3, 5)
+    first, again, other = [(torch.manual_seed(seed), mlp(x))[1] for seed in (1, 1, 2)]
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+    whole = mlp.eval()(x)
+    assert torch.equal(first, 2 * whole * (first > 0))
+    assert 0.45 < first.count_nonzero() / whole.count_nonzero() < 0.55
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(ValueError, match=r"x has shape \[2, 4\]; expected \[..., 5\]"):
+        MLP(5, [3])(torch.ones(2, 4))
+    with pytest.raises(ValueError, match=r"hidden\[1\] is 0"):
+        MLP(5, [3, 0])
+    with pytest.raises(ValueError, match="number of layers is 0"):
+        MLP(5, [])
+    with pytest.raises(ValueError, match="between 0 and 1, but got 2"):
+        MLP(5, [3], dropout=2)
