@@ -4,6 +4,7 @@ Reading the file is left out on both sides. Both use Adagrad, on torch's number 
 side's loss is the least over its settings below and over the epochs.
 """
 
+import functools
 import re
 import statistics
 import subprocess
@@ -20,8 +21,9 @@ from bench.markdown import show
 from fastrec import optim
 from fastrec.bench import report
 
-TRAIN, TEST, BATCH, EPOCHS, TURNS = 500_000, 100_000, 4096, 3, 3
-OUR_SETTINGS = ((0.01, 1e-6), (0.03, 1e-6), (0.03, 1e-5))  # rate, first value of Adagrad's sums
+TRAIN, TEST, EPOCHS, TURNS = 500_000, 100_000, 3, 2
+BATCHES = (4096, 16384)
+OUR_SETTINGS = ((0.03, 1e-5), (0.03, 1e-6), (0.1, 1e-6))  # rate, first value of Adagrad's sums
 THEIR_SETTINGS = ((0.2, True), (0.5, True), (0.02, False), (0.005, False))  # rate, normalised
 
 # In a process of its own, since it reports on the C library's standard output.
@@ -51,13 +53,12 @@ def theirs(name, folder, setting, tested):
     return [float(line.split()[1]) for line in lines]
 
 
-def ours(name, sizes, train, test, setting, tested):
+def ours(name, sizes, train, test, batch_size, setting, tested):
     model = steps.build(name, sizes, "cpu")
     optimizer = optim.Adagrad(model.parameters(), setting[0], initial_accumulator_value=setting[1])
     for _ in range(EPOCHS):
         start = time.perf_counter()
-        order = torch.randperm(TRAIN).split(BATCH)
-        for batch in order:
+        for batch in torch.randperm(TRAIN).split(batch_size):
             ids, labels = (x.index_select(0, batch) for x in train)
             optimizer.zero_grad()
             log_loss(model(ids), labels).backward()
@@ -77,22 +78,28 @@ def rows(folder):
     for part, (own, targets) in {"train": train, "test": test}.items():
         np.savetxt(f"{folder}/{part}", np.c_[targets.long(), own + clicks.offsets(sizes)], line)
     for name in sys.argv[1:] or ("fm", "ffm"):
-        sides = {
-            OUR_SETTINGS: lambda *x, name=name: list(ours(name, sizes, train, test, *x)),
-            THEIR_SETTINGS: lambda *x, name=name: theirs(name, folder, *x),
+        sides = {"xLearn": (functools.partial(theirs, name, folder), THEIR_SETTINGS)} | {
+            f"fastrec, batches of {size:,}": (
+                functools.partial(ours, name, sizes, train, test, size),
+                OUR_SETTINGS,
+            )
+            for size in BATCHES
         }
-        best = [min((min(run(x, True)), x) for x in settings) for settings, run in sides.items()]
-        seconds = [[], []]
-        for _ in range(TURNS):
-            for found, run, (_, setting) in zip(seconds, sides.values(), best, strict=True):
-                found += run(setting, False)
-        rates = [TRAIN / statistics.median(x) for x in seconds]
-        losses = (f"{loss:.4f} at {setting}" for loss, setting in best)
-        yield [name.upper(), *(f"{x:,.0f}" for x in rates), f"{rates[0] / rates[1]:.2f}", *losses]
+        best = {
+            side: min((min(run(x, True)), x) for x in settings)
+            for side, (run, settings) in sides.items()
+        }
+        seconds = {side: [] for side in sides}
+        for side in [*sides] * TURNS:
+            seconds[side] += sides[side][0](best[side][1], False)
+        rates = {side: TRAIN / statistics.median(times) for side, times in seconds.items()}
+        for side, (loss, setting) in best.items():
+            speed = f"{rates[side]:,.0f}", f"{rates[side] / rates['xLearn']:.2f}"
+            yield [name.upper(), side, *speed, f"{loss:.4f}", str(setting)]
 
 
 def main():
-    header = ["", "fastrec rows/s", "xLearn rows/s", "× xLearn", "fastrec log loss", "xLearn's"]
+    header = ["", "", "rows/s", "× xLearn", "test log loss", "setting"]
     with tempfile.TemporaryDirectory() as folder:
         show(f"Epochs: {report.machine('cpu')}", header, rows(folder))
 

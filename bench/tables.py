@@ -20,7 +20,7 @@ RATE, EPS, BATCHES = 0.01, 1e-8, 64
 
 
 def updates(sizes, dim, batch, uniform):
-    """A step for each contender, from ids in the form that it takes, once they are seen to agree."""
+    """Each contender's step, from ids in the form that it takes, once all are seen to agree."""
     ours = nn.FieldEmbedding(sizes, dim, sparse=True)
     plain = torch.nn.Embedding.from_pretrained(ours.weight.detach().clone(), False, sparse=True)
     fbgemm = SplitTableBatchedEmbeddingBagsCodegen(

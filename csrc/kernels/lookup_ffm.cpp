@@ -10,7 +10,8 @@
 namespace fastrec {
 namespace {
 
-template <int lanes, class T>
+// `plain` promises one column for each field, and no factors.
+template <int lanes, bool plain, class T>
 FASTREC_INLINE inline T pairs(const Entries<T>& entries, const Fields& fields, Index dim) {
   using V = Vec<T, lanes>;
   const Index columns = fields.columns;
@@ -22,7 +23,8 @@ FASTREC_INLINE inline T pairs(const Entries<T>& entries, const Fields& fields, I
       const T* own = entries.vectors[e] + at;
       const Index back = fields.column[e].field * dim + at;
       const auto pair = [&](Index other) FASTREC_INLINE {
-        return entries.scales[other] * load<T, lanes>(own + fields.column[other].field * dim) *
+        const Index field = plain ? other : fields.column[other].field;
+        return (plain ? T{1} : entries.scales[other]) * load<T, lanes>(own + field * dim) *
                load<T, lanes>(entries.vectors[other] + back);
       };
       V even{}, odd{};
@@ -64,7 +66,10 @@ class Partners {
         }
         for (Index field = 0; field < fields.count; ++field) {
           T* to = vectors_ + field * pitch_ + start;
-          for (Index i = 0; i < some.size(); ++i) copy(rows[i] + field * dim, dim, to + i * dim);
+          with_widest<kLanes<T>>(dim, [&](auto lanes) FASTREC_INLINE {
+            for (Index i = 0; i < some.size(); ++i)
+              copy_vectors<lanes>(rows[i] + field * dim, dim, to + i * dim);
+          });
         }
       }
     };
@@ -72,6 +77,13 @@ class Partners {
   }
 
   const T* vectors(Index field) const { return vectors_ + field * pitch_; }
+  // In order, which is several times as fast as missing the lines one by one.
+  void prefetch(Index field) const {
+    constexpr Index kSecondCache = 1 << 20;
+    if (pitch_ * Index{sizeof(T)} > kSecondCache) return;
+    for (Index at = 0; at < pitch_; at += kLineBytes / sizeof(T))
+      __builtin_prefetch(vectors(field) + at, 0, 2);
+  }
   const std::uint32_t* places(Index b) const { return places_ + b * columns_; }
 
  private:
@@ -80,42 +92,81 @@ class Partners {
   Buffer<std::uint32_t> places_;
 };
 
-// One distinct row's gradient, [N, M]. `scratch` has room for two vectors for each field.
+template <class V, int count>
+struct Several {
+  V vectors[count];
+  FASTREC_INLINE Several() {
+    unroll<count>([&](auto i) FASTREC_INLINE { vectors[i] = V{}; });
+  }
+  FASTREC_INLINE void operator+=(const Several& other) {
+    unroll<count>([&](auto i) FASTREC_INLINE { vectors[i] += other.vectors[i]; });
+  }
+};
+
+template <class T>
+struct Batch {
+  const Fields& fields;
+  const Partners<T>& partners;
+  const Scales<T>& scales;
+  const T* grad;
+  Index dim;
+};
+
+// A run's gradient for `count` fields of one column each, from `first` on, held in registers.
+template <int lanes, int count, bool scaled, class T>
+FASTREC_INLINE inline void sum_columns(const Runs& runs, Range run, const Batch<T>& batch,
+                                       Index first, Index m, T* out) {
+  using Sums = Several<Vec<T, lanes>, count>;
+  const T* vectors = batch.partners.vectors(runs.column.field) + m;
+  const Sums total = sum_run<Sums>(run, [&](Index k, Sums& sum) FASTREC_INLINE {
+    const Index b = runs.b(k);
+    const std::uint32_t* places = batch.partners.places(b) + first;
+    const T *x = batch.scales[b], slope = batch.grad[b] * (scaled ? x[runs.column.field] : T{1});
+    __builtin_prefetch(batch.partners.places(runs.b(min(k + kItemsAhead, runs.size() - 1))) +
+                       first + count - 1);
+    unroll<count>([&](auto i) FASTREC_INLINE {
+      sum.vectors[i] +=
+          (scaled ? slope * x[first + i] : slope) * load<T, lanes>(vectors + places[i]);
+    });
+  });
+  unroll<count>([&](auto i)
+                    FASTREC_INLINE { store(out + (first + i) * batch.dim + m, total.vectors[i]); });
+}
+
+// The same for one field of any width, leaving out each entry's pair with itself.
 template <int lanes, class T>
-FASTREC_INLINE inline void sum_partners(const Runs& runs, Index number, const Fields& fields,
-                                        const Partners<T>& partners, const T* grad,
-                                        const Scales<T>& scales, Index dim, T* scratch, T* out) {
+FASTREC_INLINE inline void sum_field(const Runs& runs, Range run, const Batch<T>& batch,
+                                     const Column& other, Index m, T* out) {
   using V = Vec<T, lanes>;
-  const Index count = fields.count, columns = fields.columns;
-  const Column* const column = fields.column;
-  V *part = reinterpret_cast<V*>(scratch), *total = part + count;
-  const Range run = runs.run(number);
-  for (Index m = 0; m < dim; m += lanes) {
-    const Index at = min(m, dim - lanes);
-    const T* vectors = partners.vectors(runs.column.field) + at;
-    for (Index first = run.begin; first < run.end; first += kLongestRun) {
-      for (Index field = 0; field < count; ++field) part[field] = V{};
-      for (Index k = first; k < min(first + kLongestRun, run.end); ++k) {
-        prefetch_bytes(partners.places(runs.b(min(k + 4, runs.size() - 1))), 4 * columns);
-        const Index b = runs.b(k), own = runs.e(k);
-        const std::uint32_t* places = partners.places(b);
-        const T *x = scales[b], slope = grad[b] * x[own];
-        const V before = part[runs.column.field];
-        if (count == columns) {  // no field to look up, and no pair within one
-          for (Index e = 0; e < columns; ++e)
-            part[e] += slope * x[e] * load<T, lanes>(vectors + places[e]);
-          part[own] = before;
-          continue;
-        }
-        for (Index e = 0; e < columns; ++e) {
-          if (e != own) part[column[e].field] += slope * x[e] * load<T, lanes>(vectors + places[e]);
-        }
-      }
-      for (Index field = 0; field < count; ++field) {
-        total[field] = first == run.begin ? part[field] : total[field] + part[field];
-        store(out + field * dim + at, total[field]);
-      }
+  const T* vectors = batch.partners.vectors(runs.column.field) + m;
+  const V total = sum_run<V>(run, [&](Index k, V& sum) FASTREC_INLINE {
+    const Index b = runs.b(k), own = runs.e(k);
+    const T *x = batch.scales[b], slope = batch.grad[b] * x[own];
+    for (Index e = other.first_column; e < other.first_column + other.width; ++e) {
+      if (e != own) sum += slope * x[e] * load<T, lanes>(vectors + batch.partners.places(b)[e]);
     }
+  });
+  store(out + other.field * batch.dim + m, total);
+}
+
+// One distinct row's gradient, [N, M].
+template <int lanes, class T>
+void sum_partners(const Runs& runs, Range run, const Batch<T>& batch, T* out) {
+  constexpr int kTogether = 8;
+  const Fields& fields = batch.fields;
+  for (Index next = 0; next < batch.dim; next += lanes) {
+    const Index m = min(next, batch.dim - lanes);
+    if (fields.wide() || fields.count < kTogether) {
+      for (Index e = 0; e < fields.columns; e += fields.column[e].width)
+        sum_field<lanes>(runs, run, batch, fields.column[e], m, out);
+      continue;
+    }
+    for (Index field = 0; field < fields.count; field += kTogether) {
+      const Index first = min(field, fields.count - kTogether);
+      fields.scaled() ? sum_columns<lanes, kTogether, true>(runs, run, batch, first, m, out)
+                      : sum_columns<lanes, kTogether, false>(runs, run, batch, first, m, out);
+    }
+    store(out + runs.column.field * batch.dim + m, Vec<T, lanes>{});
   }
 }
 
@@ -138,7 +189,10 @@ void Kernels<kIsa>::lookup_ffm_forward(View ids, View table, View linear, View v
   const auto run = [&]<class T>(T) {
     with_widest<kLanes<T>>(dim, [&](auto lanes) {
       for_entries<T>(fields, table, linear, 0, [&](const Entries<T>& entries, T*) {
-        const T score = pairs<lanes>(entries, fields, dim) + entries.linear;
+        const T score =
+            (fields.scaled() || fields.wide() ? pairs<lanes, false>(entries, fields, dim)
+                                              : pairs<lanes, true>(entries, fields, dim)) +
+            entries.linear;
         write_run(&score, 1, out, entries.b);
       });
     });
@@ -167,18 +221,17 @@ Index Kernels<kIsa>::lookup_ffm_backward(View grad, View ids, View table, View v
         write_run(&total, 1, linear_sums, runs.first_result + number);
       }
     });
-    if (!given(sums)) return;
+    if (!given(sums) || dim == 0) return;
     const Partners<T> partners(fields, sorted, Table<T>(table), dim);
+    const Batch<T> batch{fields, partners, scales, slopes, dim};
     with_widest<kLanes<T>>(dim, [&](auto lanes) {
-      const Index reserved = 2 * fields.count * lanes;
       const double work = kLookupCost + kMoveCost * fields.columns * dim;
-      sorted.for_runs<T>(work, reserved + size, [&](const Runs& runs, Range numbers, T* scratch) {
+      sorted.for_runs<T>(work, size, [&](const Runs& runs, Range numbers, T* scratch) {
+        if (numbers.size()) partners.prefetch(runs.column.field);
         for (Index number = numbers.begin; number < numbers.end; ++number) {
-          write_row(sums, runs.first_result + number, scratch + reserved,
-                    [&](T* to) FASTREC_INLINE {
-                      sum_partners<lanes, T>(runs, number, fields, partners, slopes, scales, dim,
-                                             scratch, to);
-                    });
+          write_row(sums, runs.first_result + number, scratch, [&](T* to) FASTREC_INLINE {
+            sum_partners<lanes>(runs, runs.run(number), batch, to);
+          });
         }
       });
     });

@@ -89,7 +89,7 @@ __attribute__((noinline)) void sum_others(const Runs runs, Range numbers, const 
                                           const View linear_sums, T* scratch) {
   using V = Vec<T, lanes>;
   using Both = Two<T, lanes>;
-  const Index dim = table.dim;
+  const Index dim = table.dim, last = runs.size() - 1;
   const auto others = [](V own, V rest, V largest) FASTREC_INLINE {
     return bits_of(own) == bits_of(largest) ? rest : rest + (largest - own);
   };
@@ -103,6 +103,7 @@ __attribute__((noinline)) void sum_others(const Runs runs, Range numbers, const 
         auto total =
             sum_run<Sums<T, lanes>>(runs.run(number), [&](Index k, auto& sum) FASTREC_INLINE {
               const Index b = runs.b(k);
+              __builtin_prefetch(kept.rests + runs.b(min(k + kItemsAhead, last)) * dim + at.first);
               const T x = scale(k), slope = kept.slopes[b] * x;
               Both rest = Both::from(kept.rests + b * dim, at);
               if (__builtin_expect(kept.dwarfed[b], 0)) {

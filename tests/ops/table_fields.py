@@ -44,6 +44,8 @@ class TableEntry(Entry):
 
     def make(self, sizes=None, dtype=torch.float32, device="cpu"):
         batch, fields, least, dim = sizes or self.small
+        if self.op == "lookup_ffm":
+            fields = min(fields, 19)  # its formula takes memory in the square of the columns
         columns = [
             torch.randint(-1, least + i, (batch, 3))
             if self.options["wide"] and i % 2
@@ -92,7 +94,7 @@ def _table_entry(oracle, wide):
     return TableEntry(
         oracle.__name__, "BFVM", inputs, oracle, oracle,
         (5, 4, 3, 3),
-        ((19, 7, 5, 10), (3, 2, 9, 67), (70, 3, 1, 5)),
+        ((19, 9, 5, 10), (3, 2, 9, 67), (70, 3, 1, 5)),
         ((221, 19, 300, 4), *large[1:]) if oracle is lookup_ffm else large,
         {"wide": wide},
     )  # fmt: skip

@@ -54,6 +54,17 @@ def test_values_scale_each_entry(backend, op, mode, trained_values):
     assert_matches(partial(run, op, mode=mode), partial(by_torch, op, mode=mode), inputs)
 
 
+def test_ffm_with_values_on_many_fields(backend):
+    def plain(ids, table, values):
+        f = table[ids + torch.arange(0, 33, 3)] * values[:, :, None]
+        return ops.ffm(f.unflatten(2, (11, 5)))
+
+    inputs = [torch.randint(3, (4, 11)), torch.randn(33, 55), torch.randn(4, 11)]
+    ids, table, values = (x.to(backend.device) for x in inputs)
+    inputs = [ids, table.requires_grad_(), values]
+    assert_matches(lambda *x: ops.lookup_ffm(*x[:2], [3] * 11, x[2]), plain, inputs)
+
+
 @every_op
 def test_an_empty_slot_reads_neither_the_table_nor_its_value(backend, op):
     ids, table, linear = make(backend.device, batch=1)
@@ -68,7 +79,7 @@ def test_an_empty_slot_reads_neither_the_table_nor_its_value(backend, op):
 def test_a_sparse_gradient_names_the_touched_rows_alone(backend, op, compiled):
     if compiled and backend.name in ("avx512", "baseline"):
         pytest.skip("compiling does not depend on the instruction set")
-    ids, *tables = inputs = make(backend.device)
+    ids, *_ = inputs = make(backend.device)
     ids[ids == 0] = 1
     grad, expected = evaluate(partial(run, op), inputs)
     function = partial(run, op, sparse=True)

@@ -219,10 +219,7 @@ def test_a_step_between_forward_and_backward_is_noticed():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @every_kind
 def test_a_whole_step_replays_as_a_cuda_graph(name):
-    if name == "Adagrad":
-        options = {}  # its step count stays on the host, which without lr_decay changes nothing
-    else:
-        options = {} if name == "SGD" else {"capturable": True}
+    options = {"capturable": True} if name in ("Adam", "RMSprop") else {}
     model, loss = model_and_loss("cuda")
     optimizer = getattr(optim, name)(model.parameters(), 0.01, **options)
     (stream := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
