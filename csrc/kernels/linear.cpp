@@ -12,8 +12,8 @@ using Mask = std::uint64_t;
 constexpr int kDepth = 64;  // one mask's worth of a product
 constexpr int kGroup = 16;  // rows of `left` prepared at a time: a cache line, if it is transposed
 constexpr int kFloats = kLanes<float>;
-// Enough sums to cover the latency of two multipliers, in a panel of at most 32 KB.
-constexpr int kMostVectors = kIsa == Isa::avx512 ? 8 : 13;
+// Enough sums to cover the latency of two multipliers, in a panel that the first cache holds.
+constexpr int kMostVectors = kIsa == Isa::avx512 ? 9 : 13;
 constexpr Index kTaskRows = 512;  // their part of `out` stays in the second cache
 // Above this share of values that are not zero, torch.mm is faster.
 constexpr double kDensest = kIsa == Isa::avx512 ? 0.6 : 0.75;
