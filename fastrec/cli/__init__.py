@@ -5,7 +5,8 @@ import importlib.metadata
 import typer
 
 from fastrec import backend
-from fastrec.cli import bench, deepconn, pnn
+from fastrec.cli import bench, deepconn, saved, tables
+from fastrec.cli.train import training_command
 
 app = typer.Typer(
     help="Fast layers for feature-interaction recommenders.",
@@ -16,9 +17,15 @@ app = typer.Typer(
 train = typer.Typer(
     help="Train a model and score it beside a simple baseline.", no_args_is_help=True
 )
-train.command()(pnn.pnn)
-train.command()(deepconn.deepconn)
+for name, summary in tables.SUMMARIES.items():
+    train.command(name, help=summary)(training_command(name, tables.OPTIONS, tables.show))
+train.command("deepconn", help=deepconn.SUMMARY)(
+    training_command("deepconn", deepconn.OPTIONS, deepconn.show)
+)
 app.add_typer(train, name="train")
+app.command()(saved.predict)
+app.command()(saved.evaluate)
+app.command()(saved.recommend)
 app.command()(bench.bench)
 
 

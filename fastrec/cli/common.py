@@ -11,6 +11,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from fastrec.data import DataError
+from fastrec.train import Diverged, ModelError
+from fastrec.train.history import NAMES
+from fastrec.train.run import Stopped
+from fastrec.train.settings import SettingError
+
 
 def _check_device(device: str) -> str:
     if device == "cuda" and not torch.cuda.is_available():
@@ -22,11 +28,6 @@ Device = Annotated[
     Literal["cpu", "cuda"], typer.Option(callback=_check_device, help="Where to run.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**31, help="For the split and the weights.")]
-Epochs = Annotated[int, typer.Option(min=1, help="At most; the best one is kept.")]
-BatchSize = Annotated[int, typer.Option(min=1, help="Rows in one step.")]
-LearningRate = Annotated[float, typer.Option("--learning-rate", "--lr", min=0, help="Step size.")]
-Dropout = Annotated[float, typer.Option(min=0, max=1, help="Share of units dropped in training.")]
 
 
 def console(stderr: bool = False) -> Console:
@@ -46,11 +47,23 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
     console().print(table)
 
 
+def print_scores(title: str, models: dict[str, dict[str, float | None]]) -> None:
+    keys = list(next(iter(models.values())))
+    rows = [[name, *(shown(scores[key]) for key in keys)] for name, scores in models.items()]
+    print_table([title, *(NAMES[key] for key in keys)], rows)
+    if any(None in scores.values() for scores in models.values()):
+        console(stderr=True).print("AUC needs rows of both labels, and these rows have one.")
+
+
+def shown(score: float | None) -> str:
+    return "n/a" if score is None else f"{score:.4f}"
+
+
 @contextlib.contextmanager
-def explained(*kinds: type[Exception]) -> Iterator[None]:
-    """Ends the command with the message of these errors, and no traceback."""
+def explained() -> Iterator[None]:
+    """Ends the command with the message of an error that the user can mend, and no traceback."""
     try:
         yield
-    except kinds as error:
+    except (DataError, ModelError, SettingError, Diverged, Stopped) as error:
         print(f"fastrec: {error}", file=sys.stderr)
-        raise typer.Exit(1) from None
+        raise typer.Exit(130 if isinstance(error, Stopped) else 1) from None

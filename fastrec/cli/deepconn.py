@@ -1,34 +1,36 @@
 """`fastrec train deepconn`"""
 
-import dataclasses
-import json
 import statistics
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-import typer
+from fastrec.cli.common import print_table
+from fastrec.cli.train import Option
+from fastrec.train.ratings import pooled
 
-from fastrec import backend
-from fastrec.cli.common import (
-    BatchSize,
-    Device,
-    Dropout,
-    Epochs,
-    Json,
-    LearningRate,
-    Seed,
-    console,
-    explained,
-    print_table,
-)
-from fastrec.cli.progress import progress
-from fastrec.data import DataError
-from fastrec.models import DeepCoNN
-from fastrec.train.loop import Diverged
-from fastrec.train.settings import DeepConnSettings as Settings
-
-Column = Annotated[str | None, typer.Option(help="The column's name, if it is not a usual one.")]
+SUMMARY = "Predict ratings from review text with DeepCoNN. DATA is Amazon's, Yelp's or any table."
 Variant = Literal["full", "user", "item", "tfidf", "random", "dp", "all"]
+_COLUMN = "The column's name, if it is not a usual one."
+OPTIONS = {
+    "Data": {
+        "user": Option(str, _COLUMN),
+        "item": Option(str, "Likewise."),
+        "rating": Option(str, "Likewise.", ("--rating", "--label")),
+        "text": Option(str, "Likewise."),
+        "vectors": Option(Path, "A word2vec or GloVe file, instead of training word2vec."),
+        "seeds": Option(int, "Splits to average over, from --seed on."),
+    },
+    "Model": {
+        "variant": Option(Variant, "One of the paper's, or all."),
+        "biases": Option(bool, "Blend with user and item biases, which the paper lacks."),
+        "length": Option(int, "Tokens in a document."),
+        "dim": Option(int, "Size of word2vec's vectors."),
+        "train_vectors": Option(bool, "Let word vectors learn."),
+        "filters": Option(int, "Of the convolution."),
+        "window": Option(int, "Words in a filter."),
+        "latent": Option(int, "Outputs of each tower."),
+    },
+}
 BASELINES = {"mean": "global mean", "baseline": "user and item biases"}
 TITLES = {
     "full": "",
@@ -40,109 +42,8 @@ TITLES = {
 }
 
 
-def deepconn(
-    data: Annotated[
-        Path | None,
-        typer.Argument(help="Amazon or Yelp reviews, or a table. Without one, synthetic."),
-    ] = None,
-    test: Annotated[
-        Path | None, typer.Option(help="Reviews to test on, instead of a tenth.")
-    ] = None,
-    user: Column = None,
-    item: Column = None,
-    rating: Annotated[str | None, typer.Option("--rating", "--label", help="Likewise.")] = None,
-    text: Column = None,
-    vectors: Annotated[
-        Path | None, typer.Option(help="A word2vec or GloVe file, instead of training word2vec.")
-    ] = None,
-    variant: Annotated[Variant, typer.Option(help="One of the paper's, or all.")] = "full",
-    seeds: Annotated[int, typer.Option(min=1, help="Splits to average over, from --seed on.")] = 1,
-    biases: Annotated[
-        bool, typer.Option(help="Blend with user and item biases, which the paper lacks.")
-    ] = Settings.biases,
-    length: Annotated[int, typer.Option(min=1, help="Tokens in a document.")] = Settings.length,
-    dim: Annotated[int, typer.Option(min=1, help="Size of word2vec's vectors.")] = Settings.dim,
-    train_vectors: Annotated[
-        bool, typer.Option(help="Let word vectors learn.")
-    ] = Settings.train_vectors,
-    filters: Annotated[int, typer.Option(min=1, help="Of the convolution.")] = Settings.filters,
-    window: Annotated[int, typer.Option(min=1, help="Words in a filter.")] = Settings.window,
-    latent: Annotated[int, typer.Option(min=1, help="Outputs of each tower.")] = Settings.latent,
-    dropout: Dropout = Settings.dropout,
-    learning_rate: LearningRate = Settings.learning_rate,
-    batch_size: BatchSize = Settings.batch_size,
-    epochs: Epochs = Settings.epochs,
-    seed: Seed = 0,
-    device: Device = "cpu",
-    as_json: Json = False,
-) -> None:
-    """Predict ratings from review text with DeepCoNN."""
-    from fastrec.data.reviews import read_reviews
-    from fastrec.data.synthetic import synthetic_reviews
-    from fastrec.train.experiment import Experiment
-
-    if test and not data:
-        raise typer.BadParameter("needs DATA to train on", param_hint="--test")
-    variants = DeepCoNN.VARIANTS if variant == "all" else (variant,)
-    settings = Settings(
-        variants[0], biases, length, dim, train_vectors, filters, window, latent,
-        dropout, learning_rate, batch_size, epochs,
-    )  # fmt: skip
-    columns = {"user": user, "item": item, "rating": rating, "text": text}
-    splits: list[dict[str, Any]] = []
-    with explained(DataError, Diverged):
-        reviews = read_reviews(data, columns) if data else synthetic_reviews(seed=seed)
-        held_out = read_reviews(test, columns) if test else None
-        for number in range(seed, seed + seeds):
-            experiment = Experiment(
-                reviews, settings, seed=number, test=held_out, vectors=vectors, device=device
-            )
-            _introduce(experiment)
-            found = {}
-            for name in variants:
-                with progress(f"DeepCoNN{TITLES[name]} MSE") as watcher:
-                    found[name] = experiment.run(watcher, variant=name)[1]
-            splits.append(
-                {"seed": number, **experiment.baselines(), **found[variants[0]], "variants": found}
-            )
-    if as_json:
-        about = {"model": "deepconn", "data": reviews.description, "seed": seed}
-        run = {"settings": dataclasses.asdict(settings), "backend": backend.describe()}
-        means = {
-            key: _pooled([split[key] for split in splits]) for key in ("test", "paper", *BASELINES)
-        }
-        print(json.dumps(about | run | means | {"splits": splits}))
-    else:
-        _print_scores(splits, biases)
-
-
-def _introduce(experiment: Any) -> None:
-    corpus = experiment.corpus
-    console(stderr=True).print(
-        f"{corpus.description}, seed {experiment.seed}: {len(corpus.train):,} reviews to train on, "
-        f"{len(corpus.validation):,} to validate on, {len(corpus.test):,} to test on "
-        f"({corpus.repeats:,} repeated rows left out); {len(corpus.users):,} users, "
-        f"{len(corpus.items):,} items; {len(corpus.vocabulary) - 1:,} words, "
-        f"{experiment.matched:,} with a vector"
-    )
-
-
-def _pooled(scores: list[dict[str, Any]]) -> dict[str, Any]:
-    """The scores of several splits as one."""
-    from fastrec.train.ratings import COUNT_GROUPS
-
-    pooled: dict[str, Any] = {"mse": statistics.mean(score["mse"] for score in scores)}
-    for side in ("by_user_reviews", "by_item_reviews"):
-        pooled[side] = {}
-        for name in COUNT_GROUPS:
-            groups = [score[side][name] for score in scores if name in score[side]]
-            if rows := sum(group["rows"] for group in groups):
-                total = sum(group["rows"] * group["mse"] for group in groups)
-                pooled[side][name] = {"rows": rows, "mse": total / rows}
-    return pooled
-
-
-def _print_scores(splits: list[dict[str, Any]], biases: bool) -> None:
+def show(report: dict[str, Any]) -> None:
+    splits, biases = report["splits"], report["settings"]["biases"]
     models = {title: [split[key] for split in splits] for key, title in BASELINES.items()}
     for index, name in enumerate(splits[0]["variants"]):
         keys = {"paper": "", "test": " + biases"} if biases and index == 0 else {"paper": ""}
@@ -153,12 +54,12 @@ def _print_scores(splits: list[dict[str, Any]], biases: bool) -> None:
         errors = [score["mse"] for score in scores]
         spread = f" ± {statistics.stdev(errors):.4f}" if len(errors) > 1 else ""
         rows.append([title, f"{statistics.mean(errors):.4f}{spread}"])
-    print_table(["on the test rows", "MSE"], rows)
+    print_table([f"on the {report['scored']} rows", "MSE"], rows)
     for side in ("user", "item"):
-        groups = {title: _pooled(scores)[f"by_{side}_reviews"] for title, scores in models.items()}
+        groups = {title: pooled(scores)[f"by_{side}_reviews"] for title, scores in models.items()}
         first = next(iter(groups.values()))
         rows = [
             [title, *(f"{g['mse']:.3f}" for g in own.values())] for title, own in groups.items()
         ]
-        counts = ["(test rows)", *(f"{group['rows']:,}" for group in first.values())]
+        counts = ["(rows)", *(f"{group['rows']:,}" for group in first.values())]
         print_table([f"MSE by the {side}'s reviews", *first], [*rows, counts])

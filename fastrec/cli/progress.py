@@ -1,30 +1,43 @@
-"""Training progress on standard error: a bar on a terminal, and a line for each epoch."""
+"""Progress on standard error: a bar on a terminal, and a line for each epoch."""
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from rich.progress import Progress
 
-from fastrec.cli.common import console
-from fastrec.train.loop import Watcher
+from fastrec.cli.common import console, shown
+from fastrec.train import Watcher
+from fastrec.train.history import NAMES
+from fastrec.train.team import is_leader
 
 
-class _Shown(Watcher):
-    def __init__(self, bar: Progress, loss: str) -> None:
-        self.bar, self.loss, self.task = bar, loss, bar.add_task("")
+class Shown(Watcher):
+    def __init__(self) -> None:
+        errors = console(stderr=True)
+        hidden = not (errors.is_terminal and is_leader())
+        self.bar = Progress(console=errors, transient=True, disable=hidden, refresh_per_second=4)
+        self.task = self.bar.add_task("reading", total=None)
+
+    def say(self, text: str) -> None:
+        self.bar.console.print(text, soft_wrap=True)
 
     def step(self, epoch: int, done: int, total: int) -> None:
-        self.bar.update(self.task, description=f"epoch {epoch}", completed=done, total=total)
+        if not self.bar.disable:
+            self.bar.update(self.task, description=f"epoch {epoch}", completed=done, total=total)
 
-    def epoch(self, epoch: int, training_loss: float, validation_loss: float) -> None:
-        self.bar.reset(self.task)
-        self.bar.console.print(
-            f"epoch {epoch:>2}  {self.loss} {training_loss:.4f}  validation {validation_loss:.4f}"
-        )
+    def epoch(self, record: dict[str, Any]) -> None:
+        self.bar.reset(self.task, description="")
+        words = [f"epoch {record['epoch']:>2}"]
+        for key, value in record.items():
+            part, _, score = key.partition("_")
+            if score and value is not None:
+                words.append(f"{part} {NAMES[score]} {shown(value)}")
+        self.say("  ".join(words))
 
 
 @contextlib.contextmanager
-def progress(loss: str) -> Iterator[Watcher]:
-    errors = console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        yield _Shown(bar, loss)
+def progress() -> Iterator[Watcher]:
+    watcher = Shown()
+    with contextlib.nullcontext() if watcher.bar.disable else watcher.bar:
+        yield watcher

@@ -3,9 +3,14 @@
 import itertools
 
 import numpy as np
+import torch
 
-from fastrec.data.clicks import ClickData, click_data, split_log
+from fastrec.data.clicks import ClickData
+from fastrec.data.fields import FIRST_VALUE, Encoding, Field, Known
+from fastrec.data.options import Split
 from fastrec.data.reviews import Reviews
+from fastrec.data.rows import Rows
+from fastrec.data.split import assign
 
 
 def _popular_ids(generator: np.random.Generator, size: int, count: int) -> np.ndarray:
@@ -35,7 +40,20 @@ def synthetic_clicks(rows: int = 60_000, fields: int = 8, seed: int = 0) -> Clic
     effects = [(0.7, single), (2.4, every), (0.8, neighbours)]
     logits = sum(weight * effect / np.std(effect) for weight, effect in effects) - 1.5
     labels = generator.logistic(size=rows) < logits
-    return click_data("synthetic click log", sizes, ids, labels, split_log(rows, seed))
+    every_row = Rows((torch.from_numpy(ids + FIRST_VALUE),), torch.from_numpy(labels).float())
+    parts = assign(rows, Split("end", None, 0.2, 0.1), seed)
+    train, validation, test = (every_row.take(np.flatnonzero(parts == p)) for p in range(3))
+    columns = [Field(f"f{i}", "categorical", known=_numerals(n)) for i, n in enumerate(sizes)]
+    encoding = Encoding("label", "clicks", columns, train.targets.mean().item())
+    return ClickData("synthetic click log", encoding, [1] * fields, train, validation, test)
+
+
+def _numerals(count: int) -> Known:
+    """The values 0, 1, ..."""
+    texts = [str(number).encode() for number in range(count)]
+    text, offsets = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
+    ids = np.arange(count, dtype=np.int32) + FIRST_VALUE
+    return Known(text, offsets, ids, np.ones(count, np.int64))
 
 
 def synthetic_reviews(

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import smart_open
 import torch
-from gensim.models import KeyedVectors, Word2Vec
 from torch import Tensor
 
 from fastrec.data import DataError
@@ -19,6 +18,8 @@ EVENNESS = 0.3
 def train_vectors(
     texts: Sequence[list[str]], vocabulary: Vocabulary, dim: int, seed: int
 ) -> Tensor:
+    from gensim.models import Word2Vec  # slow to import, and a saved model has no need of it
+
     known = [[word for word in text if word in vocabulary.ids] for text in texts]
     # More workers would make the result depend on their timing.
     model = Word2Vec(known, vector_size=dim, min_count=1, seed=seed, workers=1)
@@ -27,6 +28,9 @@ def train_vectors(
 
 def read_vectors(path: Path, vocabulary: Vocabulary, seed: int) -> tuple[Tensor, int]:
     """The table, and how many of the vocabulary's words the file has. `.bin` files are binary."""
+    import smart_open
+    from gensim.models import KeyedVectors
+
     if not path.is_file():
         raise DataError(f"{path} is not a file")
     name = str(path.resolve())
@@ -46,7 +50,14 @@ def read_vectors(path: Path, vocabulary: Vocabulary, seed: int) -> tuple[Tensor,
     return table, matched
 
 
-def _table(vectors: KeyedVectors, vocabulary: Vocabulary, seed: int) -> tuple[Tensor, int]:
+def random_vectors(count: int, dim: int, seed: int) -> np.ndarray:
+    """Of about length 1, but for the unknown word's."""
+    table = np.random.default_rng(seed).normal(0, dim**-0.5, (count, dim))
+    table[UNKNOWN] = 0
+    return table
+
+
+def _table(vectors: Any, vocabulary: Vocabulary, seed: int) -> tuple[Tensor, int]:
     """Vectors are centred, evened out and scaled to length 1: one learning rate suits any source.
 
     Words without a vector get a random one, and the unknown word gets zeros.
@@ -55,9 +66,7 @@ def _table(vectors: KeyedVectors, vocabulary: Vocabulary, seed: int) -> tuple[Te
     for row, word in enumerate(vectors.index_to_key):
         if word and (id_ := vocabulary.ids.get(fold(word))):
             rows.setdefault(id_, row)  # files list the commonest spelling first
-    dim = vectors.vector_size
-    table = np.random.default_rng(seed).normal(0, dim**-0.5, (len(vocabulary), dim))
-    table[UNKNOWN] = 0
+    table = random_vectors(len(vocabulary), vectors.vector_size, seed)
     if rows:
         found = vectors.vectors[list(rows.values())] - vectors.vectors.mean(0)
         left, spread, right = np.linalg.svd(found, full_matrices=False)

@@ -1,1 +1,8 @@
-"""Training and scoring, for the command line and for Python."""
+"""Training, saving and scoring, for the command line and for Python."""
+
+from fastrec.train.api import load, train
+from fastrec.train.folder import ModelError
+from fastrec.train.loop import Diverged, Watcher
+from fastrec.train.run import Result
+
+__all__ = ["Diverged", "ModelError", "Result", "Watcher", "load", "train"]

@@ -2,20 +2,23 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from fastrec.data.corpus import Corpus
 from fastrec.data.reviews import Reviews
-from fastrec.data.vectors import read_vectors, train_vectors
+from fastrec.data.vectors import random_vectors, read_vectors, train_vectors
 from fastrec.models import DeepCoNN
 from fastrec.train import ratings
-from fastrec.train.loop import Watcher, predict
+from fastrec.train.loop import Trainer, Watcher, predict
 from fastrec.train.settings import DeepConnSettings
 
 
 class Experiment:
-    """A split, its baselines, and word vectors from the file `vectors` or by word2vec."""
+    """A split, its baselines, and word vectors: by word2vec, or from the file `vectors`. If that is
+    a table, words past its end get random ones. `parts` are further arguments of `Corpus`."""
 
     def __init__(
         self,
@@ -24,14 +27,18 @@ class Experiment:
         *,
         seed: int = 0,
         test: Reviews | None = None,
-        vectors: Path | None = None,
-        device: str = "cpu",
+        vectors: Path | Tensor | None = None,
+        device: str | torch.device = "cpu",
+        **parts: Any,
     ) -> None:
         self.settings, self.seed, self.device = settings or DeepConnSettings(), seed, device
-        self.corpus = corpus = Corpus(reviews, self.settings.length, seed, test)
+        self.corpus = corpus = Corpus(reviews, self.settings.length, seed, test, **parts)
         self.matched = len(corpus.vocabulary) - 1  # words that have a vector
-        if vectors:
-            self.vectors, self.matched = read_vectors(vectors, corpus.vocabulary, seed)
+        if isinstance(vectors, Tensor):
+            drawn = random_vectors(len(corpus.vocabulary), vectors.shape[1], seed)
+            self.vectors = torch.cat([vectors, torch.from_numpy(drawn[len(vectors) :]).float()])
+        elif vectors:
+            self.vectors, self.matched = read_vectors(Path(vectors), corpus.vocabulary, seed)
         else:
             self.vectors = train_vectors(
                 corpus.sentences, corpus.vocabulary, self.settings.dim, seed
@@ -42,19 +49,27 @@ class Experiment:
         """Test scores of the global `mean`, and of the bias model, `baseline`."""
         return {
             "mean": ratings.scores(torch.tensor(self.bias_model.mean), self.corpus),
-            "baseline": ratings.scores(self.bias_model.predict(self.corpus.test), self.corpus),
+            "baseline": ratings.scores(self.bias_model.predict(self.corpus.scored), self.corpus),
         }
 
     def run(
-        self, watcher: Watcher | None = None, **changes: object
+        self, watcher: Watcher | None = None, **changes: Any
     ) -> tuple[DeepCoNN, dict[str, dict]]:
         """The model, and test scores: `paper` before any biases are added, and `test` as it is."""
-        settings, corpus = dataclasses.replace(self.settings, **changes), self.corpus  # type: ignore[arg-type]
+        model, trainer = self.begin(**changes)
+        trainer.fit(self.corpus.train, self.corpus.validation, watcher)
+        return model, self.finish(model)
+
+    def begin(self, **changes: Any) -> tuple[DeepCoNN, Trainer]:
+        settings = dataclasses.replace(self.settings, **changes)
         torch.manual_seed(self.seed)
-        model = ratings.build_deepconn(corpus, self.vectors, settings).to(self.device)
-        ratings.train_deepconn(model, corpus, settings, watcher or Watcher())
-        paper = test = ratings.scores(predict(model, corpus.test), corpus)
-        if settings.biases:
-            ratings.add_biases(model, self.bias_model, corpus)
-            test = ratings.scores(predict(model, corpus.test), corpus)
-        return model, {"paper": paper, "test": test}
+        model = ratings.build_deepconn(self.corpus, self.vectors, settings).to(self.device)
+        return model, ratings.trainer_of(model, settings, self.seed)
+
+    def finish(self, model: DeepCoNN) -> dict[str, dict]:
+        corpus = self.corpus
+        paper = test = ratings.scores(predict(model, corpus.scored), corpus)
+        if model.biases:
+            ratings.apply_blend(model, ratings.fit_blend(model, self.bias_model, corpus.validation))
+            test = ratings.scores(predict(model, corpus.scored), corpus)
+        return {"paper": paper, "test": test}

@@ -1,39 +1,64 @@
-"""The training loop that every model shares."""
+"""The training loop that every model shares. It can stop after any step, and go on from there."""
 
 import contextlib
-import copy
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fastrec.data.rows import Rows
+from fastrec.data.rows import AnyRows, windows
+from fastrec.train.objective import Objective, Scores
+from fastrec.train.settings import Settings
+from fastrec.train.team import Team
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+SCORED_ROWS = 4096  # at a time
+STEPS_BETWEEN_CHECKS = 16  # where a check means waiting, for a GPU or for other processes
+
+Tensors = dict[str, Tensor]
 
 
 class Diverged(ArithmeticError):
     """The loss is no longer a number."""
 
 
-@dataclass(frozen=True)
-class Schedule:
-    batch_size: int
-    epochs: int  # at most
-    patience: int = 2  # epochs without a better validation loss before training stops
-    averaging: float = 0.0  # if above 0, judge and keep a moving average of the weights, this slow
-
-
 class Watcher:
     """Is told how training goes. This one keeps quiet."""
+
+    def say(self, text: str) -> None:
+        """Something about the data, or the run, that a user should know."""
 
     def step(self, epoch: int, done: int, total: int) -> None:
         """`done` of the epoch's `total` rows have been trained on."""
 
-    def epoch(self, epoch: int, training_loss: float, validation_loss: float) -> None:
-        """An epoch has ended."""
+    def epoch(self, record: dict[str, Any]) -> None:
+        """An epoch has ended, with this row of the history."""
+
+
+class Keeper:
+    """Saves a run as it goes. This one never does."""
+
+    def due(self) -> bool:
+        """Whether to save before the epoch has ended."""
+        return False
+
+    def save(self, trainer: "Trainer") -> None:
+        """Called in every process at the same step."""
+
+
+@dataclass
+class Progress:
+    epoch: int = 1
+    done: int = 0  # of its rows
+    loss: float = 0.0  # summed over those
+    seconds: float = 0.0  # spent on them
+    steps: int = 0  # in all epochs
+    best_epoch: int = 0
+    best_loss: float | None = None
+    history: list[dict[str, Any]] = field(default_factory=list)
 
 
 def _device(model: nn.Module) -> torch.device:
@@ -41,72 +66,171 @@ def _device(model: nn.Module) -> torch.device:
 
 
 @torch.no_grad()
-def predict(model: nn.Module, rows: Rows, batch_size: int = 4096) -> Tensor:
+def outputs(model: nn.Module, rows: AnyRows) -> Iterator[tuple[Tensor, Tensor]]:
+    """The model's outputs and their targets, in order, a window at a time."""
     model.eval()
-    batches = map(rows.batch, torch.arange(len(rows)).split(batch_size))
-    return torch.cat([model(*(x.to(_device(model)) for x in batch)).cpu() for batch in batches])
+    device, size = _device(model), max(1, min(SCORED_ROWS, 64 * SCORED_ROWS // rows.width))
+    for window in windows(rows, size):
+        batches = (window.batch(slice(i, i + size)) for i in range(0, len(window), size))
+        found = [model(*(x.to(device) for x in batch)) for batch in batches]
+        yield torch.cat(found).cpu(), window.targets
 
 
-class _Average:
+def predict(model: nn.Module, rows: AnyRows) -> Tensor:
+    return torch.cat([torch.zeros(0), *(found for found, _ in outputs(model, rows))])
+
+
+class Average:
     """An exponential moving average of the weights, which evens out the optimizer's noise."""
 
     def __init__(self, model: nn.Module, decay: float) -> None:
-        self.weights = [p.detach() for p in model.parameters() if p.requires_grad and decay]
-        self.means, self.decay, self.steps = [w.clone() for w in self.weights], decay, 0
+        named = model.named_parameters()
+        self.weights = {name: p.detach() for name, p in named if p.requires_grad and decay}
+        self.means, self.decay = {name: w.clone() for name, w in self.weights.items()}, decay
 
-    def update(self) -> None:
-        self.steps += 1
-        for mean, weight in zip(self.means, self.weights, strict=True):
-            mean.lerp_(weight, max(1 - self.decay, 1 / self.steps))
+    def update(self, steps: int) -> None:
+        for name, weight in self.weights.items():
+            self.means[name].lerp_(weight, max(1 - self.decay, 1 / steps))
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        latest = [weight.clone() for weight in self.weights]
+        latest = {name: weight.clone() for name, weight in self.weights.items()}
         self._set(self.means)
         yield
         self._set(latest)
 
-    def _set(self, values: list[Tensor]) -> None:
-        for weight, value in zip(self.weights, values, strict=True):
-            weight.copy_(value)
+    def _set(self, values: Tensors) -> None:
+        for name, weight in self.weights.items():
+            weight.copy_(values[name])
 
 
-def fit(
-    model: nn.Module,
-    optimizer: torch.optim.Optimizer,
-    loss_of: Loss,
-    train: Rows,
-    validation: Rows,
-    schedule: Schedule,
-    watcher: Watcher,
-) -> int:
-    """Leaves the model as it was after its best epoch, and returns that epoch's number."""
-    best_loss, best_epoch, best_state = math.inf, 0, {}
-    average = _Average(model, schedule.averaging)
-    for epoch in range(1, schedule.epochs + 1):
-        model.train()
-        total, done = torch.zeros((), device=_device(model)), 0
-        for batch in torch.randperm(len(train)).split(schedule.batch_size):
-            *inputs, targets = (
-                x.to(total.device) for x in (*train.batch(batch), train.targets[batch])
+@dataclass
+class Trainer:
+    """The order of the rows and each step's dropout follow from `seed` and `progress` alone.
+
+    If `averaging` is above 0, a moving average of the weights, this slow, is judged and kept.
+    """
+
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    objective: Objective
+    settings: Settings
+    seed: int = 0
+    averaging: float = 0.0
+    bfloat16: bool = False
+    team: Team = field(default_factory=Team)
+    progress: Progress = field(default_factory=Progress)
+    best: Tensors = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.device, self.average = _device(self.model), Average(self.model, self.averaging)
+
+    @property
+    def finished(self) -> bool:
+        ended = self.progress.epoch - 1
+        stale = ended - self.progress.best_epoch >= self.settings.patience
+        return ended >= self.settings.epochs or stale
+
+    def fit(
+        self,
+        train: AnyRows,
+        validation: AnyRows,
+        watcher: Watcher | None = None,
+        keeper: Keeper | None = None,
+    ) -> None:
+        """Leaves the model as it was after its best epoch: the last, if nothing validates."""
+        watcher, keeper = watcher or Watcher(), keeper or Keeper()
+        module, tables = self.team.wrap(self.model)
+        while not self.finished:
+            module.train()
+            total = torch.zeros((), dtype=torch.float64, device=self.device)
+            often = self.team.size == 1 and self.device.type == "cpu"
+            for count, inputs, targets, weight in self._batches(train):
+                total.add_(self._step(module, tables, inputs, targets, weight), alpha=count)
+                self.progress.done += count
+                ended = self.progress.done == len(train)
+                if often or ended or self.progress.steps % STEPS_BETWEEN_CHECKS == 0:
+                    if self._check(total, keeper.due()) and not ended:
+                        keeper.save(self)
+                    watcher.step(self.progress.epoch, self.progress.done, len(train))
+            watcher.epoch(self._end_epoch(validation))
+            keeper.save(self)
+        self.model.load_state_dict(self.best)
+
+    def _batches(self, rows: AnyRows) -> Iterator[tuple[int, list[Tensor], Tensor, float]]:
+        """Each batch's size, and this process's share of it."""
+        size, progress = self.settings.batch_size, self.progress
+        self._clock = time.perf_counter() - progress.seconds
+        for window in windows(rows, size, (self.seed, progress.epoch), progress.done):
+            moved = window.to(self.device)
+            for start in range(0, count := len(window), size):
+                stop = min(count, start + size)
+                own, weight = self.team.share(start, stop)
+                inputs = [x.to(self.device) for x in moved.batch(own)]
+                yield stop - start, inputs, moved.targets[own].to(self.device), weight
+
+    def _step(
+        self,
+        module: nn.Module,
+        tables: list[Tensor],
+        inputs: list[Tensor],
+        targets: Tensor,
+        weight: float,
+    ) -> Tensor:
+        self.progress.steps += 1
+        seed = hash((self.seed, self.progress.steps, self.team.rank)) % 2**63
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        halved = self.bfloat16 and torch.autocast(self.device.type, torch.bfloat16)
+        with halved or contextlib.nullcontext():
+            found = module(*inputs)
+        loss = self.objective.loss(found.float(), targets)
+        loss = loss if weight == 1 else loss * weight
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.team.exchange(tables)
+        self.optimizer.step()
+        self.average.update(self.progress.steps)
+        return loss.detach()
+
+    def _check(self, total: Tensor, due: bool) -> bool:
+        """Moves the loss since the last check to `progress`. Tells if any process wants to save."""
+        if self.team.size > 1:
+            loss, due = self.team.mean(torch.stack([total, total.new_tensor(due)])).tolist()
+        else:
+            loss = total.item()
+        total.zero_()
+        self.expect_finite(loss, "the loss")
+        self.progress.loss += loss
+        self.progress.seconds = time.perf_counter() - self._clock
+        return bool(due)
+
+    def expect_finite(self, value: float, what: str) -> None:
+        if not math.isfinite(value):
+            raise Diverged(
+                f"{what} is {value} by row {self.progress.done:,} of epoch {self.progress.epoch}; "
+                "try a lower learning rate"
             )
-            loss = loss_of(model(*inputs), targets)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            average.update()
-            total += loss.detach() * len(batch)
-            done += len(batch)
-            watcher.step(epoch, done, len(train))
-        with average.applied():
-            held_out = loss_of(predict(model, validation), validation.targets).item()
-            if held_out < best_loss:
-                best_loss, best_epoch = held_out, epoch
-                best_state = copy.deepcopy(model.state_dict())
-        if not math.isfinite(held_out):
-            raise Diverged(f"the loss is {held_out} in epoch {epoch}; try a lower learning rate")
-        watcher.epoch(epoch, total.item() / done, held_out)
-        if epoch - best_epoch >= schedule.patience:
-            break
-    model.load_state_dict(best_state)
-    return best_epoch
+
+    def _end_epoch(self, validation: AnyRows) -> dict[str, Any]:
+        progress, name = self.progress, self.objective.name
+        with self.average.applied():
+            own: Scores = {} if self.team.rank else self.scores(validation)
+            scores = self.team.gather(own)[0]
+            self.expect_finite(scores[name] or 0, "the validation loss")
+            if progress.best_loss is None or scores[name] < progress.best_loss:
+                progress.best_loss, progress.best_epoch = scores[name], progress.epoch
+                self.best = {k: v.to("cpu", copy=True) for k, v in self.model.state_dict().items()}
+        record = {
+            "epoch": progress.epoch,
+            f"training_{name}": progress.loss * self.objective.unit / progress.done,
+            **{f"validation_{key}": value for key, value in scores.items()},
+            "seconds": round(progress.seconds, 3),
+        }
+        progress.history.append(record)
+        progress.epoch, progress.done, progress.loss, progress.seconds = progress.epoch + 1, 0, 0, 0
+        return record
+
+    def scores(self, rows: AnyRows) -> Scores:
+        return self.objective.scores(outputs(self.model, rows))

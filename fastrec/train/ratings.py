@@ -1,19 +1,23 @@
 """DeepCoNN on reviews, beside the global mean and a model of user and item biases."""
 
 import itertools
+import statistics
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from fastrec.data.corpus import Corpus
+from fastrec import optim
+from fastrec.data.corpus import Corpus, Library
 from fastrec.data.rows import Rows
 from fastrec.models import DeepCoNN
-from fastrec.train.loop import Schedule, Watcher, fit, predict
+from fastrec.train.loop import Trainer, predict
+from fastrec.train.objective import Objective
 from fastrec.train.settings import DeepConnSettings
 
-PENALTIES = (0.3, 1, 3, 10, 30, 100)
+OBJECTIVE = Objective("ratings")
+PENALTIES, USUAL_PENALTY = (0.3, 1, 3, 10, 30, 100), 10
 USUAL_SHARE, SHARE_SPREAD = 0.25, 0.1  # the prior for the text's share of a blend
 COUNT_GROUPS = {"0": 0, "1-2": 2, "3-5": 5, "6-10": 10, "11+": np.inf}  # by their upper ends
 
@@ -22,10 +26,10 @@ class BiasModel:
     """mean + user bias + item bias, by ridge regression with penalties set by validation."""
 
     def __init__(self, corpus: Corpus) -> None:
-        self.mean = corpus.train.targets.mean().item()
-        fits = {
-            pair: self._fit(corpus.train, pair) for pair in itertools.product(PENALTIES, repeat=2)
-        }
+        self.mean = corpus.rated.targets.mean().item()
+        self._sizes = len(corpus.users) + 1, len(corpus.items) + 1
+        pairs = itertools.product(PENALTIES if corpus.validation else [USUAL_PENALTY], repeat=2)
+        fits = {pair: self._fit(corpus.rated, pair) for pair in pairs}
 
         def held_out(pair: tuple[float, ...]) -> float:
             self.biases = fits[pair]
@@ -36,10 +40,11 @@ class BiasModel:
 
     def _fit(self, rows: Rows, penalties: tuple[float, ...]) -> list[np.ndarray]:
         ids, rest = [x.numpy() for x in rows.inputs[:2]], rows.targets.numpy() - self.mean
-        biases = [np.zeros(x.max() + 1) for x in ids]
+        biases = [np.zeros(size) for size in self._sizes]
         for side in (0, 1) * 15:
             left = rest - biases[1 - side][ids[1 - side]]
-            biases[side] = np.bincount(ids[side], left) / (np.bincount(ids[side]) + penalties[side])
+            sums, counts = (np.bincount(ids[side], x, self._sizes[side]) for x in (left, None))
+            biases[side] = sums / (counts + penalties[side])
         return biases
 
     def predict(self, rows: Rows) -> Tensor:
@@ -49,7 +54,7 @@ class BiasModel:
         return torch.from_numpy(self.mean + user + item).float()
 
 
-def build_deepconn(corpus: Corpus, vectors: Tensor, settings: DeepConnSettings) -> DeepCoNN:
+def build_deepconn(corpus: Library, vectors: Tensor, settings: DeepConnSettings) -> DeepCoNN:
     """A model that starts from the mean rating."""
     model = DeepCoNN(
         vectors,
@@ -64,45 +69,61 @@ def build_deepconn(corpus: Corpus, vectors: Tensor, settings: DeepConnSettings) 
         users=len(corpus.users) + 1,
         items=len(corpus.items) + 1,
     )
-    torch.nn.init.constant_(model.offset, corpus.train.targets.mean().item())
+    torch.nn.init.constant_(model.offset, statistics.fmean(review[2] for review in corpus.reviews))
     return model
 
 
-def train_deepconn(
-    model: DeepCoNN, corpus: Corpus, settings: DeepConnSettings, watcher: Watcher
-) -> None:
-    """RMSprop on the mean squared error, with early stopping."""
-    model.biases.requires_grad_(False)  # they are fitted apart; see `add_biases`
+def trainer_of(model: DeepCoNN, settings: DeepConnSettings, seed: int = 0) -> Trainer:
+    """RMSprop on the mean squared error."""
+    model.biases.requires_grad_(False)  # they are fitted apart; see `fit_blend`
     trained = [p for p in model.parameters() if p.requires_grad]
-    optimizer = torch.optim.RMSprop(trained, settings.learning_rate, alpha=0.9, foreach=True)
-    schedule = Schedule(settings.batch_size, settings.epochs, averaging=0.98)
-    fit(model, optimizer, mse_loss, corpus.train, corpus.validation, schedule, watcher)
+    optimizer = optim.RMSprop(trained, settings.learning_rate, alpha=0.9, foreach=True)
+    return Trainer(model, optimizer, OBJECTIVE, settings, seed, averaging=0.98)
 
 
-def add_biases(model: DeepCoNN, baseline: BiasModel, corpus: Corpus) -> None:
-    """Blends the model with the bias model, in a proportion fitted on the validation rows.
+def fit_blend(model: DeepCoNN, baseline: BiasModel, rows: Rows) -> dict[str, Tensor]:
+    """The bias model, and the text's share of a blend with it, fitted on validation rows.
 
     Trained together, the towers would learn the biases' errors on the training rows by heart.
     """
-    rows = corpus.validation
     base = baseline.predict(rows)
     step = predict(model, rows) - base
     left = rows.targets - base
-    prior = left.square().mean() / SHARE_SPREAD**2 + 1e-12  # a small validation set says little
-    share = ((step @ left + prior * USUAL_SHARE) / (step @ step + prior)).clamp(0, 1).item()
-    model.blend(share, baseline.mean, *map(torch.from_numpy, baseline.biases))
+    # A small validation set says little.
+    prior = left.square().mean().nan_to_num() / SHARE_SPREAD**2 + 1e-12
+    share = ((step @ left + prior * USUAL_SHARE) / (step @ step + prior)).clamp(0, 1)
+    users, items = map(torch.from_numpy, baseline.biases)
+    mean = torch.tensor(baseline.mean, dtype=torch.float64)
+    return {"share": share, "mean": mean, "users": users, "items": items}
+
+
+def apply_blend(model: DeepCoNN, blend: dict[str, Tensor]) -> None:
+    model.blend(blend["share"].item(), blend["mean"].item(), blend["users"], blend["items"])
 
 
 def scores(predictions: Tensor, corpus: Corpus) -> dict:
     """Test MSE, overall and by how many training reviews the user, and the item, has."""
-    errors = (predictions - corpus.test.targets).square().numpy()
+    errors = (predictions - corpus.scored.targets).square().numpy()
     found: dict = {"mse": float(errors.mean())}
     sides = {"user": corpus.user_documents, "item": corpus.item_documents}
-    for (side, documents), ids in zip(sides.items(), corpus.test.inputs, strict=False):
+    for (side, documents), ids in zip(sides.items(), corpus.scored.inputs, strict=False):
         groups = np.searchsorted(list(COUNT_GROUPS.values()), documents.counts[ids.numpy()])
         found[f"by_{side}_reviews"] = {
             name: {"rows": len(own), "mse": float(own.mean())}
             for index, name in enumerate(COUNT_GROUPS)
             if len(own := errors[groups == index])
         }
+    return found
+
+
+def pooled(scores: list[dict]) -> dict:
+    """The scores of several splits as one."""
+    found: dict = {"mse": statistics.mean(score["mse"] for score in scores)}
+    for side in ("by_user_reviews", "by_item_reviews"):
+        found[side] = {}
+        for name in COUNT_GROUPS:
+            groups = [score[side][name] for score in scores if name in score[side]]
+            if rows := sum(group["rows"] for group in groups):
+                total = sum(group["rows"] * group["mse"] for group in groups)
+                found[side][name] = {"rows": rows, "mse": total / rows}
     return found

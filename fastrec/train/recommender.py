@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastrec.data.corpus import Corpus
+from fastrec.data.corpus import Library
 from fastrec.data.documents import Documents
 from fastrec.data.words import tokenize
 from fastrec.models import DeepCoNN
@@ -21,7 +21,7 @@ class Recommender:
     something, with none. Scores of pairs that were trained on have therefore seen their own review.
     """
 
-    def __init__(self, model: DeepCoNN, corpus: Corpus) -> None:
+    def __init__(self, model: DeepCoNN, corpus: Library) -> None:
         self.model, self.corpus = model.eval(), corpus
         self.users, self.items = dict(corpus.users), dict(corpus.items)
         self._item_names = list(self.items)
@@ -73,6 +73,8 @@ class Recommender:
         ratings = self.item_vectors[1:] @ self.user_vectors[id_]
         if not reviewed and id_ < len(documents.counts):
             ratings[documents.others_of(id_) - 1] = -torch.inf
+            held = (name for name in self.corpus.held.get(user, ()) if name in self.items)
+            ratings[[self.items[name] - 1 for name in held]] = -torch.inf
         best = ratings.topk(min(k, len(ratings)))
         pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
         return [(self._item_names[index], value) for index, value in pairs if value > -torch.inf]

@@ -1,21 +1,48 @@
-"""Each model's default settings."""
+"""Each model's default settings, and those of a run."""
 
+import dataclasses
+import math
+import os
 from dataclasses import dataclass
+from typing import Any
 
 
-@dataclass(frozen=True)
-class PnnSettings:
-    product: str = "inner"
+class SettingError(ValueError):
+    """An option has a value that it cannot take."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    learning_rate: float = 2e-3
+    batch_size: int = 256  # of all processes together
+    epochs: int = 20  # at most
+    patience: int = 2  # epochs without a better validation loss before training stops
+
+
+@dataclass(frozen=True, kw_only=True)
+class FmSettings(Settings):
     dim: int = 16
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FfmSettings(FmSettings):
+    dim: int = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepFmSettings(FmSettings):
     hidden: tuple[int, ...] = (128, 128)
     dropout: float = 0.1
-    learning_rate: float = 2e-3
-    batch_size: int = 256
-    epochs: int = 20
 
 
-@dataclass(frozen=True)
-class DeepConnSettings:
+@dataclass(frozen=True, kw_only=True)
+class PnnSettings(DeepFmSettings):
+    product: str = "inner"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepConnSettings(Settings):
     variant: str = "full"
     biases: bool = True  # blend with user and item biases, which the paper lacks
     length: int = 500  # of a document, in tokens
@@ -25,6 +52,58 @@ class DeepConnSettings:
     window: int = 3
     latent: int = 50
     dropout: float = 0.5
-    learning_rate: float = 2e-3
     batch_size: int = 128
     epochs: int = 30
+
+
+SETTINGS: dict[str, type[Settings]] = {
+    "pnn": PnnSettings,
+    "deepconn": DeepConnSettings,
+    "fm": FmSettings,
+    "ffm": FfmSettings,
+    "deepfm": DeepFmSettings,
+}
+TITLES = {"pnn": "PNN", "deepconn": "DeepCoNN", "fm": "FM", "ffm": "FFM", "deepfm": "DeepFM"}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a run happens and is kept. None of this changes what it computes."""
+
+    out: str | os.PathLike | None = None
+    overwrite: bool = False
+    resume: bool = False
+    start: str | os.PathLike | None = None  # a saved model to go on from, with new data
+    save_every: float = 300  # seconds, besides after each epoch
+    device: str = "cpu"
+
+
+_COUNTS = "batch_size epochs patience dim length filters window latent min_count seeds"
+_RANGES = dict.fromkeys(_COUNTS.split(), (int, 1, 2**31)) | {
+    "seed": (int, 0, 2**31),
+    "dropout": (float, 0, 1),
+    "test_share": (float, 0, 0.99),
+    "validation_share": (float, 0, 0.99),
+    **dict.fromkeys(["learning_rate", "weight_decay", "save_every"], (float, 0, math.inf)),
+}
+_CHOICES = {"task": ("clicks", "ratings"), "split": ("random", "time", "end")}
+
+
+def check(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if name in _CHOICES and value not in _CHOICES[name]:
+            raise SettingError(f"{name} is {value!r}; expected {' or '.join(_CHOICES[name])}")
+        if name in _RANGES:
+            kind, low, high = _RANGES[name]
+            if not isinstance(value, kind | int) or not low <= value <= high:
+                what = "a whole number" if kind is int else "a number"
+                raise SettingError(f"{name} is {value!r}; expected {what} from {low} to {high}")
+
+
+def names(*kinds: type) -> list[str]:
+    return [field.name for kind in kinds for field in dataclasses.fields(kind)]
+
+
+def pick(kind: Any, options: dict[str, Any]) -> Any:
+    """The dataclass `kind`, with those of the options that are its own."""
+    return kind(**{name: options[name] for name in names(kind) if name in options})

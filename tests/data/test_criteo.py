@@ -3,9 +3,9 @@ import random
 
 import pytest
 import torch
+from fastrec.data.criteo import EMPTY, RARE, read_criteo
 
 from fastrec.data import DataError
-from fastrec.data.criteo import EMPTY, RARE, read_criteo
 
 
 def synthetic_rows(count=300):

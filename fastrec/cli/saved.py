@@ -1,0 +1,85 @@
+"""The commands that use a saved model: `predict`, `evaluate` and `recommend`."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fastrec.cli.common import Device, Json, explained, print_scores, print_table
+from fastrec.cli.progress import Shown
+from fastrec.train import ModelError, load
+from fastrec.train.folder import replacing
+from fastrec.train.reviews import ReviewModel
+from fastrec.train.settings import SettingError
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="What `train --out` wrote.")]
+Data = Annotated[Path, typer.Argument(help="Rows in any format that `train` reads.")]
+
+
+def predict(
+    folder: Folder,
+    data: Data,
+    out: Annotated[Path | None, typer.Option(help="A file, instead of standard output.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+    device: Device = "cpu",
+) -> None:
+    """Write a click probability, or a rating, for each row: one a line, in the rows' order."""
+    with explained():
+        if out and out.exists() and not (overwrite and out.is_file()):
+            raise SettingError(f"{out} exists; --overwrite replaces it, if it is a plain file")
+        pieces = load(folder, device, Shown()).stream(data)
+        try:
+            with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file:
+                for scores in pieces:
+                    file.write("".join(map("{:.8g}\n".format, scores.tolist())).encode())
+                file.flush()
+        except BrokenPipeError:
+            raise  # as after `| head`, which Typer ends quietly
+        except OSError as error:
+            raise SettingError(f"cannot write {out or 'the scores'}: {error.strerror}") from None
+
+
+def evaluate(
+    folder: Folder,
+    data: Data,
+    label: Annotated[str | None, typer.Option(help="If not called as in training.")] = None,
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Score a saved model on labelled rows, beside always predicting the training mean."""
+    with explained():
+        scores = load(folder, device, Shown()).evaluate(data, label)
+    if as_json:
+        print(json.dumps(scores))
+    else:
+        print_scores(f"on {data}", {"model": scores["test"], "training mean": scores["baseline"]})
+
+
+def recommend(
+    folder: Folder,
+    users: Annotated[list[str], typer.Argument(metavar="USER...", help="Names, as in the data.")],
+    top: Annotated[int, typer.Option("--top", "-k", min=1, help="Items for each.")] = 10,
+    reviewed: Annotated[
+        bool, typer.Option("--reviewed", help="Include items that the user has reviewed.")
+    ] = False,
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """List the items that a saved DeepCoNN expects these users to rate highest."""
+    with explained():
+        model = load(folder, device, Shown())
+        if not isinstance(model, ReviewModel):
+            raise ModelError(f"the model in {folder} is {model.kind}; recommend needs deepconn")
+    found = {user: model.recommend(user, top, reviewed=reviewed) for user in users}
+    if as_json:
+        print(
+            json.dumps({u: [{"item": i, "rating": r} for i, r in own] for u, own in found.items()})
+        )
+    else:
+        rows = [
+            [user, item, f"{rating:.3f}"] for user, own in found.items() for item, rating in own
+        ]
+        print_table(["user", "item", "rating"], rows)

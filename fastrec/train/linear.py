@@ -1,0 +1,48 @@
+"""The baseline of the models of tables: logistic or linear regression on the same ids."""
+
+import torch
+from torch import Tensor, nn
+
+from fastrec import optim
+from fastrec.data.clicks import ClickData
+from fastrec.nn import FieldEmbedding
+from fastrec.train.loop import Trainer
+from fastrec.train.objective import Objective
+from fastrec.train.settings import Settings
+
+TITLES = {"clicks": "logistic regression", "ratings": "linear regression"}
+STEPS, LARGEST_BATCH = 100, 8192  # in an epoch; and rows in one
+
+
+class Linear(nn.Module):
+    def __init__(self, sizes: list[int], widths: list[int], bias: float) -> None:
+        super().__init__()
+        self.linear = FieldEmbedding(sizes, 1, widths=widths, sparse=True)
+        self.bias = nn.Parameter(torch.tensor(bias))
+        nn.init.zeros_(self.linear.weight)
+
+    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
+        return self.linear(ids, values).sum((1, 2)) + self.bias
+
+
+def fit_linear(data: ClickData, objective: Objective, bias: float, device: torch.device) -> Trainer:
+    """Streamed like any model. Adagrad's running start damps rarely seen ids, as a penalty would,
+    and stopping early sets how much."""
+    model = Linear(data.sizes, data.widths, bias).to(device)
+    batch = min(LARGEST_BATCH, max(32, len(data.train) // STEPS))
+    optimizer = optim.Adagrad(model.parameters(), 0.1, initial_accumulator_value=1 / batch)
+    epochs = min(60, 2 + 8_000_000 // len(data.train)) if len(data.validation) else 3
+    trainer = Trainer(model, optimizer, objective, Settings(batch_size=batch, epochs=epochs))
+    trainer.fit(data.train, data.validation)
+    return trainer
+
+
+class Constant(nn.Module):
+    """The baseline that needs no training rows."""
+
+    def __init__(self, bias: float) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.tensor(bias))
+
+    def forward(self, ids: Tensor, *_: Tensor) -> Tensor:
+        return self.bias.expand(len(ids))

@@ -1,0 +1,252 @@
+"""What a run of any model needs around its loop: options, a start, saves, and a clean stop."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fastrec import backend
+from fastrec.data.options import Columns, ReviewColumns, Split
+from fastrec.data.rows import AnyRows
+from fastrec.train import folder, history, state
+from fastrec.train.folder import ModelError, Saved
+from fastrec.train.loop import Keeper, Progress, Tensors, Trainer, Watcher
+from fastrec.train.settings import SETTINGS, TITLES, Place, SettingError, check, names, pick
+from fastrec.train.team import Team, find_device
+
+STOPPING = ("epochs", "patience")  # may change when a run is resumed
+# May change for new data, and otherwise stay as they were.
+TUNING = ("learning_rate", "batch_size", "weight_decay", "dropout", "min_count", "label")
+TUNING += ("bfloat16", *names(ReviewColumns))  # type: ignore[assignment]
+OWN = ("seed", "vectors", *STOPPING, *names(Split))  # are not handed on to a run on new data
+
+
+def known_options(kind: str) -> list[str]:
+    data = ["vectors", "seeds", *names(ReviewColumns)] if kind == "deepconn" else names(Columns)
+    return ["seed", "bfloat16", *names(SETTINGS[kind], Split, Place), *data]
+
+
+def defaults(kind: str) -> dict[str, Any]:
+    own = {} if kind == "deepconn" else {"min_count": Columns.min_count}
+    return _as_stored({"seed": 0, "bfloat16": False} | vars(SETTINGS[kind]()) | own)
+
+
+class Stopped(KeyboardInterrupt):
+    """The run was asked to stop, and has saved."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """`model` is like what `load` gives. `report` is what `--json` prints."""
+
+    model: Any
+    report: dict[str, Any]
+
+
+class Run(Keeper):
+    """`resumed` is the save of this very run, and `origin` the model that new data adds to."""
+
+    def __init__(self, kind: str, given: dict[str, Any], watcher: Watcher) -> None:
+        known = known_options(kind)
+        if unknown := given.keys() - set(known):
+            raise TypeError(f"{kind} has no option {min(unknown)!r}; it has {', '.join(known)}")
+        check(given)
+        self.kind, self.place = kind, pick(Place, given)
+        self.given = {k: _as_stored(v) for k, v in given.items() if k not in names(Place)}
+        self.device = find_device(self.place.device)
+        self.team = Team.join(self.device)
+        self.watcher = Watcher() if self.team.rank else watcher
+        self.out = None if self.place.out is None else Path(self.place.out)
+        self._find_saves()
+        self.options = defaults(kind) | self._earlier_options() | self.given
+        self.seed, self._stop, self._saved_at = self.options["seed"], False, time.monotonic()
+        self.contents: dict[str, Any] = {}  # the model's own files, and its part of the config
+        self.config: dict[str, Any] = {}
+        self.extra_tensors: Callable[[Trainer], dict[str, Tensors]] = lambda _: {}
+
+    def _find_saves(self) -> None:
+        place, out = self.place, self.out
+        if out is None and (place.resume or place.overwrite):
+            raise SettingError("--resume and --overwrite need --out, the model's folder")
+        self._writer = out and folder.Writer(out)
+        self._in_place = bool(out and place.start and Path(place.start).resolve() == out.resolve())
+        resumed = out and place.resume and (out / folder.MANIFEST).exists()
+        for name in (folder.MANIFEST, history.TABLE, history.PICTURE):
+            if out and not (resumed or place.overwrite) and (out / name).exists():
+                raise ModelError(
+                    f"{out} already has a {name}; give --resume to go on with that run, "
+                    "--overwrite to replace it, or another folder"
+                )
+        self.resumed = self._read(out) if out and resumed else None
+        self.origin = self._read(Path(place.start)) if place.start and not self.resumed else None
+
+    def _read(self, path: Path) -> Saved:
+        saved = folder.read(path)
+        with saved.trusted():
+            kind = saved.config["model"]
+        if kind != self.kind:
+            raise ModelError(f"the model in {path} is {kind}, not {self.kind}")
+        return saved
+
+    def _earlier_options(self) -> dict[str, Any]:
+        if self.resumed and not self._in_place:
+            return self.resumed.config["options"]
+        if not (saved := self.saved):
+            return {}
+        self._expect_same(saved, self.given, (*TUNING, *OWN), "new data cannot change that")
+        return {name: value for name, value in saved.config["options"].items() if name not in OWN}
+
+    def _expect_same(
+        self, saved: Saved, options: dict[str, Any], free: tuple[str, ...], why: str
+    ) -> None:
+        for name, value in options.items():
+            if name not in free and value != (old := saved.config["options"].get(name)):
+                option = "--" + name.replace("_", "-")
+                was = f"no {option}" if old is None else f"{option} {old}"
+                raise ModelError(f"the model in {saved.path} has {was}, not {value}; {why}")
+
+    @property
+    def saved(self) -> Saved | None:
+        return self.resumed or self.origin
+
+    @property
+    def online(self) -> bool:
+        return self.resumed.config["online"] if self.resumed else self.origin is not None
+
+    def begin(self, digest: list[int | None]) -> None:
+        """Tells the run which data it has. Only then is it known whether `resumed` is its own."""
+        self.config["data"] = digest
+        if self.resumed:
+            same = self.resumed.config["data"] == digest
+            if self._in_place and self.place.overwrite and not (same and self.online):
+                self.origin, self.resumed = self.resumed, None  # it died before its first save
+            elif not same:
+                raise ModelError(
+                    f"the run in {self.out} had other data; repeat its command with --resume, or "
+                    "learn from new data with --from"
+                )
+            else:
+                self._expect_same(self.resumed, self.options, STOPPING, "--resume needs the same")
+        own = digest, self.options, self.saved and self.saved.config["progress"]
+        if any(other != own for other in self.team.gather(own)):
+            raise ModelError("the processes differ in their data, options or saved model")
+
+    def settings(self, validated: bool) -> Any:
+        """With nothing to stop it early, a run takes one epoch unless told otherwise."""
+        if not (validated or "epochs" in self.given or (self.resumed and not self._in_place)):
+            self.options["epochs"] = 1
+        return pick(SETTINGS[self.kind], self.options)
+
+    def fit(
+        self,
+        trainer: Trainer,
+        train: AnyRows,
+        validation: AnyRows,
+        growth: Callable[[Tensors], state.Growth],
+    ) -> None:
+        trainer.seed, trainer.bfloat16, trainer.team = (
+            self.seed,
+            self.options["bfloat16"],
+            self.team,
+        )
+        self.config["online"] = self.online
+        if saved := self.saved:
+            with saved.trusted():
+                if self.resumed:
+                    trainer.progress = at = Progress(**saved.config["progress"])
+                    state.resume(trainer, saved.files)
+                    self.watcher.say(f"resuming at row {at.done:,} of epoch {at.epoch}")
+                else:
+                    state.go_on(trainer, saved.files, growth(saved.files["weights"]))
+            del saved.files["latest"], saved.files["optimizer"]
+        with self._stopping_cleanly():
+            trainer.fit(train, validation, self.watcher, self)
+        self._show(trainer.progress, draw=True)
+
+    def due(self) -> bool:
+        late = time.monotonic() - self._saved_at >= self.place.save_every
+        return self.out is not None and (self._stop or late)
+
+    def save(self, trainer: Trainer) -> None:
+        if not self._writer:
+            return
+        stop = any(self.team.gather(self._stop))
+        if self.team.rank == 0:
+            files = state.capture(trainer) | self.extra_tensors(trainer)
+            config = {"model": self.kind, "options": self.options, "finished": trainer.finished}
+            config |= self.config | {"progress": dataclasses.asdict(trainer.progress)}
+            tensors = {f"{name}.safetensors": own for name, own in files.items()}
+            self._writer.write({"config.json": config} | tensors | self.contents)
+            self._show(trainer.progress, draw=stop)
+        self._saved_at = time.monotonic()
+        if stop:
+            self.team.gather(None)  # torchrun ends all when one has left
+            raise Stopped(f"stopped, and saved to {self.out}; go on with --resume")
+
+    def _show(self, progress: Progress, draw: bool) -> None:
+        if self.out and self._writer and self.team.rank == 0:
+            with self._writer.explained():
+                history.write_table(self.out, progress.history)
+                (self.out / history.PICTURE).unlink(missing_ok=True)
+                if draw and progress.history:
+                    history.draw(self.out, progress, TITLES[self.kind])
+
+    @contextlib.contextmanager
+    def _stopping_cleanly(self) -> Iterator[None]:
+        """The first Ctrl-C or SIGTERM saves after the step. A second does what it usually does."""
+        own = self.out and threading.current_thread() is threading.main_thread()
+        usual = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if own}
+
+        def restore() -> None:
+            for number, handler in usual.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+        def ask(*_: object) -> None:
+            self._stop = True
+            restore()
+
+        for number in usual:
+            signal.signal(number, ask)
+        try:
+            yield
+        finally:
+            restore()
+
+    def introduce(self, data: Any, sizes: list[int], detail: str = "") -> None:
+        self.watcher.say(
+            f"{data.description}: {sizes[0]:,} rows to train on, {sizes[1]:,} to validate on, "
+            f"{sizes[2]:,} to test on{detail}"
+        )
+        width = min(30, max(map(len, data.columns), default=0))
+        for line in [*(f"  {n:<{width}}  {how}" for n, how in data.columns.items()), *data.notes]:
+            self.watcher.say(line)
+        self.about = {
+            "model": self.kind,
+            "data": data.description,
+            "seed": self.seed,
+            "backend": backend.describe(),
+            "columns": data.columns,
+            "rows": dict(zip(("training", "validation", "test"), sizes, strict=True)),
+            "scored": "test" if sizes[2] else "validation" if sizes[1] else "training",
+        }
+
+    def report(self, trainer: Trainer) -> dict[str, Any]:
+        return self.about | {
+            "settings": dataclasses.asdict(trainer.settings),
+            "history": trainer.progress.history,
+            "best_epoch": trainer.progress.best_epoch,
+            "out": self.out and str(self.out),
+        }
+
+
+def _as_stored(value: Any) -> Any:
+    return json.loads(
+        json.dumps(value, default=lambda x: os.fspath(x) if isinstance(x, os.PathLike) else list(x))
+    )
