@@ -15,7 +15,6 @@ from fastrec.data.reviews import read_reviews
 from fastrec.data.synthetic import synthetic_reviews
 from fastrec.train import ratings
 from fastrec.train.experiment import Experiment
-from fastrec.train.loop import Watcher
 from fastrec.train.recommender import Recommender
 from fastrec.train.settings import DeepConnSettings
 
@@ -51,15 +50,14 @@ def time_epochs(experiment, turns):
     for model in models.values():
         torch.testing.assert_close(*(m.eval()(*batch)[long_enough] for m in (model, ours)))
     times = {name: [] for name in models}
-    warm_up = copy.copy(corpus)
-    warm_up.train = warm_up.validation
-    ratings.train_deepconn(models["plain, compiled"], warm_up, settings, Watcher())
+
+    def epoch(model, rows=corpus.train):
+        ratings.trainer_of(model, settings).fit(rows, corpus.validation)
+
+    epoch(models["plain, compiled"], corpus.validation)
     for _ in range(turns):
         for name, model in models.items():
-            epoch = timeit.Timer(
-                lambda m=model: ratings.train_deepconn(m, corpus, settings, Watcher())
-            )
-            times[name].append(epoch.timeit(1))
+            times[name].append(timeit.timeit(lambda m=model: epoch(m), number=1))
     medians = {name: statistics.median(seconds) for name, seconds in times.items()}
     for name, seconds in medians.items():
         print(f"epoch, {name}: {seconds:.2f} s, {seconds / medians['fastrec']:.1f}×")

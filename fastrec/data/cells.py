@@ -101,7 +101,7 @@ def python_text(values: Sequence[Any]) -> pa.Array:
     try:
         return pa.array(values, pa.large_string())
     except (pa.ArrowException, UnicodeError, TypeError):
-        return pa.array([_text(x).encode(errors="replace") for x in values], pa.large_string())
+        return pa.array([_text(x).encode(errors="ignore") for x in values], pa.large_string())
 
 
 def _text(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Reviews made ready for DeepCoNN: split, numbered and tokenised, with nothing leaking."""
 
 import itertools
+import statistics
 import sys
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -103,6 +104,9 @@ class Library:
         ratings = torch.tensor([review[2] for review in reviews], dtype=torch.float32)
         return RatingRows(self._ids(reviews), ratings, self.user_documents, self.item_documents)
 
+    def mean(self) -> float:
+        return statistics.fmean(review[2] for review in self.reviews)
+
     def idf(self) -> Tensor:
         """Each word's inverse frequency among the reviews."""
         store, words = self._store, len(self.vocabulary)
@@ -168,8 +172,8 @@ class Corpus(Library):
         held = {user: list(items) for user, items in known.held.items()} if known else {}
         for user, item, *_ in own_validation + own_test:
             held.setdefault(user, []).append(item)
-        names = (known.users, known.items) if known else ((), ())
-        super().__init__(kept, length, vocabulary, *names, held)
+        users, items = (known.users, known.items) if known else ((), ())
+        super().__init__(kept, length, vocabulary, users, items, held)
         given = len(reviews) + len(test or ()) + len(validation or ())
         self.repeats = given - len(rows) - len(tested) - len(validated)
         apart = [own_validation or list(validated), own_test or list(tested)]

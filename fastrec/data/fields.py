@@ -96,4 +96,4 @@ class Encoding:
             known = Known(*(arrays[f"{number}.{part.name}"] for part in dataclasses.fields(Known)))
             unpack(known.text, known.offsets).validate(full=True)
             fields.append(Field(**own, known=known))
-        return cls(**config | {"fields": fields})
+        return dataclasses.replace(cls(**config), fields=fields)

@@ -12,15 +12,16 @@ from fastrec.data.numbers import NUMBER, numbers
 from fastrec.data.text import PIECE, Text
 
 _ENTRY = rf"^(?:(?P<field>\d{{1,9}}):)?(?P<id>\d{{1,18}}):(?P<value>{NUMBER})$"
-_LINE = re.compile(r"\s*(?:[^\s:,;|]+\s+)?\d+:(\d+:)?[-+\d.,eE]+(?:\s+\S+:\S+)*\s*(?:#.*)?")
+_LINE = re.compile(rf"(?:{NUMBER}\s+)?\d+:(\d+:)?[-+\d.,eE]+(?:\s+\S+:\S+)*")
 MOST_FIELDS = 200
 
 
 def libfm_kind(lines: list[str]) -> str | None:
     """`libfm` or `libffm`, if most of these lines look like it."""
-    filled = [line.strip() for line in lines if ":" in line or len(line.split()) > 1]
+    bare = (line.partition("#")[0].strip() for line in lines)
+    filled = [line for line in bare if ":" in line or len(line.split()) > 1]
     found = [match for line in filled if (match := _LINE.fullmatch(line))]
-    if 2 * len(found) <= len(filled) or any(line[:1].isalpha() for line in lines[:1]):
+    if 2 * len(found) <= len(filled):
         return None
     return "libffm" if found[0][1] else "libfm"
 

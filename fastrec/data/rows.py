@@ -43,9 +43,9 @@ class FileRows:
     """Ids, perhaps their values, and targets."""
 
     def __init__(self, width: int, weighted: bool) -> None:
-        self.width, self.count, self.total = width, 0, 0.0  # the total is that of the targets
-        self._kinds = [np.dtype((np.int32, (width,))), np.dtype((np.float32, (width,)))]
-        self._kinds = [*self._kinds[: 1 + weighted], np.dtype(np.float32)]
+        self.width, self.count = width, 0
+        inputs = [np.dtype((kind, (width,))) for kind in (np.int32, np.float32)[: 1 + weighted]]
+        self._kinds: list[np.dtype] = [*inputs, np.dtype(np.float32)]
         self._files = [Scratch() for _ in self._kinds]
 
     def __len__(self) -> int:
@@ -55,7 +55,6 @@ class FileRows:
         for file, array in zip(self._files, arrays, strict=True):
             file.append(array)
         self.count += len(arrays[0])
-        self.total += float(arrays[-1].sum(dtype=np.float64))
 
     def take(self, index: np.ndarray) -> Rows:
         stretches, place = np.unique(index // STRETCH, return_inverse=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -98,11 +99,8 @@ class Source:
             )
         for lines, columns in read_delimited(text, header, self.prose):
             block = self._block(lines, zip(header.names, columns, strict=True))
-            filled = np.zeros(len(lines), bool)
-            for cells in block.columns.values():
-                if (filled := filled | ~cells.blank()[cells.codes]).all():
-                    break
-            else:
+            every = itertools.chain(block.columns.values(), map(Cells.of, columns * self.prose))
+            if not (filled := _filled(every, len(lines))).all():
                 empty += int((~filled).sum())
                 kept = {n: Cells(c.texts, c.codes[filled]) for n, c in block.columns.items()}
                 block = Block(lines[filled], kept)
@@ -169,8 +167,20 @@ class Source:
         return Block(lines, {n: cells for n, (cells, _) in zip(places, read, strict=True)}, lists)
 
 
+def _filled(columns: Iterable[Cells], count: int) -> np.ndarray:
+    """Which rows have anything in them."""
+    filled = np.zeros(count, bool)
+    for cells in columns:
+        if (filled := filled | ~cells.blank()[cells.codes]).all():
+            break
+    return filled
+
+
 def columns_of(data: Any) -> list[tuple[Any, Any]]:
-    """Of a frame, an Arrow table, a dictionary of columns, or an array (named 0, 1, ...)."""
+    """Of a frame, an Arrow table, a dictionary of columns, records, or an array (0, 1, ...)."""
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return [(name, [row.get(name) for row in data]) for name in names]
     if isinstance(data, Mapping) or hasattr(data, "iloc"):
         return list(data.items())
     if hasattr(data, "__arrow_c_stream__"):

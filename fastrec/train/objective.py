@@ -55,7 +55,9 @@ class _Ranks:
     """The rows and clicks at each score. Past `MOST_RANKS`, neighbouring scores count as tied."""
 
     def __init__(self) -> None:
-        self.keys, self.rows, self.clicks = np.zeros(0, np.int32), np.zeros(0), np.zeros(0)
+        self.keys = np.zeros(0, np.int32)
+        self.rows: np.ndarray = np.zeros(0)
+        self.clicks: np.ndarray = np.zeros(0)
         self.dropped = 0  # low bits of each score
 
     def add(self, outputs: Tensor, targets: Tensor) -> None:

@@ -69,7 +69,7 @@ def build_deepconn(corpus: Library, vectors: Tensor, settings: DeepConnSettings)
         users=len(corpus.users) + 1,
         items=len(corpus.items) + 1,
     )
-    torch.nn.init.constant_(model.offset, statistics.fmean(review[2] for review in corpus.reviews))
+    torch.nn.init.constant_(model.offset, corpus.mean())
     return model
 
 

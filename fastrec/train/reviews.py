@@ -146,7 +146,7 @@ class ReviewModel:
         """Scores as `test`; and as `baseline`, those of the training ratings' mean."""
         columns = dataclasses.replace(self.columns, rating=label or self.columns.rating)
         rows = self._rows(data, columns, ("text",))
-        mean = torch.full([len(rows)], np.mean([review[2] for review in self.library.reviews]))
+        mean = torch.full([len(rows)], self.library.mean())
         found = {"test": outputs(self.module, rows), "baseline": [(mean, rows.targets)]}
         return {name: ratings.OBJECTIVE.scores(pairs) for name, pairs in found.items()}
 

@@ -240,7 +240,10 @@ class Run(Keeper):
     def report(self, trainer: Trainer) -> dict[str, Any]:
         return self.about | {
             "settings": dataclasses.asdict(trainer.settings),
-            "history": trainer.progress.history,
+            "history": [
+                {key: value for key, value in record.items() if key != "seconds"}  # so it repeats
+                for record in trainer.progress.history
+            ],
             "best_epoch": trainer.progress.best_epoch,
             "out": self.out and str(self.out),
         }

@@ -79,7 +79,7 @@ class Place:
 
 
 _COUNTS = "batch_size epochs patience dim length filters window latent min_count seeds"
-_RANGES = dict.fromkeys(_COUNTS.split(), (int, 1, 2**31)) | {
+_RANGES: dict[str, Any] = dict.fromkeys(_COUNTS.split(), (int, 1, 2**31)) | {
     "seed": (int, 0, 2**31),
     "dropout": (float, 0, 1),
     "test_share": (float, 0, 0.99),

@@ -64,7 +64,7 @@ def _data(run: Run, known: Encoding | None, data: Any, validation: Any, test: An
 
     columns, split = pick(Columns, run.options), pick(Split, run.options)
     tables = prepare.read_tables([data, validation, test], columns.label, known)
-    run.begin([table and table.digest for table in tables])
+    run.begin([table.digest if table else None for table in tables])
     return prepare.prepare(
         tables, columns, split, run.seed, known=known, online=run.online, learn=not run.resumed
     )

@@ -3,7 +3,7 @@ import gzip
 import io
 import json
 
-import duckdb
+import pandas as pd
 import pytest
 
 from fastrec.data import DataError
@@ -61,9 +61,9 @@ def test_half_an_emoji_in_json_is_only_text(tmp_path):
 
 
 def test_parquet_and_named_columns(tmp_path):
-    (tmp_path / "a.csv").write_text(table(("who", 'it"s; --', "score", "text")))
-    source = f"read_csv('{tmp_path}/a.csv', types={{'who': 'TEXT'}})"
-    duckdb.connect().execute(f"COPY (FROM {source}) TO '{tmp_path}/a.parquet'")
+    pd.DataFrame(ROWS, columns=["who", 'it"s; --', "score", "text"]).to_parquet(
+        tmp_path / "a.parquet"
+    )
     columns = {"user": "who", "item": 'it"s; --', "rating": "Score"}
     assert rows_of(read_reviews(tmp_path / "a.parquet", columns)) == ROWS
 
@@ -76,8 +76,8 @@ def test_parquet_and_named_columns(tmp_path):
             table(("who", "item", "rating", "text")),
             "name it with --user. Its columns are: who",
         ),
-        ("a.csv", table(rows=[*ROWS, ("a", "b", "4,5", "")]), "line 6 has the rating '4,5'"),
-        ("a.csv", table(rows=[("a", "b", "nan", "")]), "line 2 has the rating 'nan'"),
+        ("a.csv", table(rows=[*ROWS, ("a", "b", "4/5", "")]), "line 6 has '4/5' as its Rating"),
+        ("a.csv", table(rows=[("a", "b", "nan", "")]), "line 2 has 'nan' as its Rating"),
         ("a.csv", table(rows=[("a", "", "4", "")]), "line 2 has no item"),
         ("a.csv", table(rows=[]), "has no reviews"),
         ("a.json", '{"user": 1}\n{broken\n', "line 2 is not one JSON object"),

@@ -1,0 +1,64 @@
+"""Small synthetic tables, and ways to save and encode them."""
+
+import csv
+import io
+import random
+
+import numpy as np
+
+from fastrec.data.options import Columns, Split
+from fastrec.data.prepare import prepare, read_tables
+from fastrec.train.settings import pick
+
+
+def shop(count=600, seed=0, users=("007", "7", "12e3", "12000", "Zoë, M.")):
+    """Columns of every kind. Some users click, and cheap things get clicked."""
+    draw, rows = random.Random(seed), []
+    for number in range(count):
+        user, price = draw.randrange(len(users)), round(draw.uniform(1, 99), 2)
+        rows.append(
+            {
+                "label": int(draw.random() < 0.1 + 0.6 * (user % 2) + 0.2 * (price < 30)),
+                "user": users[user],
+                "size": draw.choice([None, 36, 38, 40]),
+                "price": None if number % 50 == 7 else price,
+                "member": draw.random() < 0.5,
+            }
+        )
+    return rows
+
+
+def text_of(rows, **dialect):
+    writer = csv.DictWriter(out := io.StringIO(), rows[0], **{"lineterminator": "\n"} | dialect)
+    writer.writeheader()
+    writer.writerows(rows)
+    return out.getvalue()
+
+
+def save(path, content):
+    content = text_of(content) if isinstance(content, list) else content
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def columns(rows):
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def encoded(data, test=None, validation=None, **options):
+    tables = read_tables([data, validation, test], options.get("label"), None)
+    return prepare(tables, pick(Columns, options), pick(Split, options), 0)
+
+
+def loaded(rows):
+    return rows.take(np.arange(len(rows)))
+
+
+def ids(rows):
+    return loaded(rows).inputs[0].numpy()
+
+
+def contents(data):
+    """Everything that training would see."""
+    parts = [loaded(rows) for rows in (data.train, data.validation, data.test) if len(rows)]
+    return data.sizes, [[x.tolist() for x in (*rows.inputs, rows.targets)] for rows in parts]

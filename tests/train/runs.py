@@ -1,0 +1,54 @@
+"""Small runs, and what they leave."""
+
+import os
+import signal
+
+import torch
+
+from fastrec.data.synthetic import synthetic_reviews
+from fastrec.train import Watcher, folder
+from tests.data.tables import columns, shop
+
+TABLE_MODELS = ["pnn", "fm", "ffm", "deepfm"]
+SMALL_DEEPCONN = {"dim": 8, "filters": 8, "latent": 4, "length": 30}
+
+
+def review_table(count=400, **options):
+    reviews = synthetic_reviews(count, 60, 30, **options)
+    return {
+        "user": reviews.users,
+        "item": reviews.items,
+        "rating": reviews.ratings,
+        "text": reviews.texts,
+    }
+
+
+def small(model):
+    """Data and options for a run of a few steps in each of three epochs."""
+    options = {"batch_size": 64, "epochs": 3, "patience": 3}
+    if model == "deepconn":
+        return options | SMALL_DEEPCONN | {"data": review_table()}
+    return options | {"data": columns(shop())}
+
+
+def tensors(path):
+    """Every saved tensor."""
+    files = folder.read(path).files
+    names = ("weights", "latest", "optimizer", "blend")
+    return {(name, key): value for name in names for key, value in files.get(name, {}).items()}
+
+
+def assert_same(path, other, tolerance=0):
+    torch.testing.assert_close(tensors(path), tensors(other), rtol=tolerance, atol=tolerance)
+
+
+class CtrlC(Watcher):
+    """Presses it after this many steps."""
+
+    def __init__(self, steps):
+        self.left = steps
+
+    def step(self, *_):
+        self.left -= 1
+        if not self.left:
+            os.kill(os.getpid(), signal.SIGINT)

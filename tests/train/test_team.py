@@ -1,0 +1,69 @@
+"""Two processes on loopback against one. Run as a module, this is what each of them does."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from fastrec.train import Watcher, load, train
+from fastrec.train.run import Stopped
+from tests.data.tables import save, shop
+from tests.train.runs import TABLE_MODELS, CtrlC, assert_same, small
+
+# Of 432 rows, or 320 reviews, the last batch has 57 or 20 rows; and then one, for two processes.
+RUNS = {kind: (kind, {"batch_size": 75}) for kind in [*TABLE_MODELS, "deepconn"]}
+RUNS["one row"] = "pnn", {"batch_size": 431}
+
+
+def train_all(folder):
+    for name, (kind, options) in RUNS.items():
+        dropout = {} if kind in ("fm", "ffm") else {"dropout": 0}
+        with mock.patch("fastrec.train.history.draw"):
+            train(kind, **small(kind) | options | dropout, out=folder / name)
+
+
+def stop_and_resume(folder):
+    """With dropout. Only the second process is told to stop."""
+    options = small("pnn") | {"batch_size": 10, "resume": True}
+    train("pnn", **options, out=folder / "whole")
+    with mock.patch("fastrec.train.run.Watcher", lambda: CtrlC(4)), pytest.raises(Stopped):
+        train("pnn", **options, out=folder / "broken", watcher=Watcher())
+    train("pnn", **options, out=folder / "broken")
+
+
+def torchrun(*words):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    command = [sys.executable, "-m", "torch.distributed.run", *launch, *map(str, words)]
+    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_two_processes_reach_the_weights_of_one_and_can_resume(tmp_path):
+    torchrun("-m", "tests.train.test_team", tmp_path / "two")
+    train_all(tmp_path / "one")
+    for name in RUNS:
+        assert_same(tmp_path / "two" / name, tmp_path / "one" / name, 2e-5)
+    assert_same(tmp_path / "two" / "broken", tmp_path / "two" / "whole")
+
+
+@pytest.mark.slow
+def test_the_command_speaks_with_one_voice(tmp_path):
+    data, out = save(tmp_path / "a.csv", shop()), tmp_path / "m"
+    done = torchrun("-m", "fastrec", "train", "fm", data, "--out", out, "--json")
+    assert load(out).evaluate(data)["test"]["auc"] > 0.7
+    assert json.loads(done.stdout)["out"] == str(out)
+    assert done.stderr.count("epoch  1") == 1
+
+
+if __name__ == "__main__":
+    train_all(Path(sys.argv[1]))
+    stop_and_resume(Path(sys.argv[1]))
