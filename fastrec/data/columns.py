@@ -147,7 +147,7 @@ def _kind(name: str, sample: Cells, min_count: int) -> str | None:
     like &= ~matching(sample.texts, r"^\d+(\.\d{1,2}){2}|^\d+(\.\d+){3}$")  # versions, addresses
     if _ID_NAME.search(name) or counts[like | np.isfinite(values)].sum() < MOSTLY * counts.sum():
         return "categorical"
-    if (like & matching(sample.texts, "[.,]")).any() or (values % 1 > 0).any():
+    if (like & np.isnan(values))[counts > 0].any() or (values % 1 > 0)[counts > 0].any():
         return "numeric"
     if matching(sample.texts, r"^0\d|^\d{16}").any() or np.isfinite(values).sum() < 30:
         return "categorical"

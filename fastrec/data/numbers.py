@@ -23,6 +23,11 @@ def numbers(texts: pa.Array) -> Parsed:
         unsure = matching(texts, _GROUPED % ",")
         good &= ~(matching(texts, _GROUPED % r"\.") if (commas & ~unsure).any() else unsure)
         texts = pc.replace_substring(texts, ",", ".")
+    elif (points := good & matching(texts, r"\.")).any():
+        # No program writes 987 beside 1.230, and every fraction with three digits, for decimals.
+        signs = (matching(texts, sign).any() for sign in (r"^\d{3}$", r"\.\d\d0$"))
+        if matching(texts, _GROUPED % r"\.")[points].all() and all(signs):
+            good &= ~points
     values = np.full(len(texts), np.nan)
     values[good] = texts.filter(good).cast(pa.float64()).to_numpy()
     values[np.isinf(values)] = np.nan

@@ -2,10 +2,10 @@ import gzip
 import random
 
 import pytest
-from fastrec.data.fields import EMPTY, FIRST_VALUE, UNSEEN
-from tests.data.tables import contents, encoded, ids, save
 
 from fastrec.data import DataError
+from fastrec.data.fields import EMPTY, FIRST_VALUE, UNSEEN
+from tests.data.tables import contents, encoded, ids, save
 
 
 def synthetic_rows(count=300):

@@ -66,6 +66,13 @@ def test_wrong_options_are_explained(options, message):
         encoded(columns(shop()), **options)
 
 
+@pytest.mark.parametrize("separator", [",", ".", "\xa0"])
+def test_thousands_separators_are_never_guessed(separator):
+    views = [f"{x:,}".replace(",", separator) for x in range(990, 1200)]
+    with pytest.raises(DataError, match="row 11 has '1.*000' as its views"):
+        encoded(labelled(views=views))
+
+
 def test_other_labels_are_ratings():
     data = encoded({"rating": [1, 2, 4.5, 5] * 20, "user": ["a"] * 80})
     assert data.encoding.task == "ratings"

@@ -124,7 +124,7 @@ def test_auc_with_ties_and_with_more_scores_than_are_kept_apart():
 
 def test_a_model_is_never_overwritten_unasked(model, original):
     for options in ({}, {"start": model}):
-        with pytest.raises(ModelError, match="already has a model.json; give --resume"):
+        with pytest.raises(ModelError, match=r"already has a model\.json; give --resume"):
             train("fm", **small("fm"), out=model, **options)
     with pytest.raises(Diverged, match="of epoch 1; try a lower learning rate"):
         train("fm", **small("fm"), out=model, overwrite=True, learning_rate=1e30)
@@ -162,7 +162,7 @@ def test_a_full_disk_leaves_the_last_model_whole(model, original, existing):
 
     with (
         mock.patch.object(folder.Writer, "write", without_room),
-        pytest.raises(ModelError, match="cannot save to .*too large"),
+        pytest.raises(ModelError, match=r"cannot save to .*too large"),
     ):
         train("pnn", **small("pnn"), out=out, overwrite=True)
     assert set(model.parent.rglob("*")) == before

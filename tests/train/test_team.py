@@ -31,7 +31,7 @@ def stop_and_resume(folder):
     """With dropout. Only the second process is told to stop."""
     options = small("pnn") | {"batch_size": 10, "resume": True}
     train("pnn", **options, out=folder / "whole")
-    with mock.patch("fastrec.train.run.Watcher", lambda: CtrlC(4)), pytest.raises(Stopped):
+    with mock.patch("fastrec.train.run.Watcher", return_value=CtrlC(4)), pytest.raises(Stopped):
         train("pnn", **options, out=folder / "broken", watcher=Watcher())
     train("pnn", **options, out=folder / "broken")
 
