@@ -47,6 +47,8 @@ def test_pnn_on_real_criteo_rows(real_data, no_formula):
         (["[red]absent.txt"], "[red]absent.txt is not a file"),
         (["--hidden", "4,x"], "expected widths"),
         (["--test", "a.txt"], "needs DATA"),
+        (["--dropout", "2"], "dropout is 2.0; expected a number from 0 to 1"),
+        (["--resume"], "need --out"),
         (["--lr", "1e30", "--epochs", "1"], "try a lower learning rate"),
     ],
 )

@@ -69,7 +69,7 @@ def test_wrong_options_are_explained(options, message):
 @pytest.mark.parametrize("separator", [",", ".", "\xa0"])
 def test_thousands_separators_are_never_guessed(separator):
     views = [f"{x:,}".replace(",", separator) for x in range(990, 1200)]
-    with pytest.raises(DataError, match="row 11 has '1.*000' as its views"):
+    with pytest.raises(DataError, match=r"row 11 has '1.*000' as its views"):
         encoded(labelled(views=views))
 
 

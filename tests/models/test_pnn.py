@@ -40,10 +40,12 @@ def test_fused_and_reference_models_train_alike_step_by_step(product, kernel):
 def auc(data, product, **settings):
     torch.manual_seed(0)
     settings = PnnSettings(product=product or "outer", **settings)
-    model = build_pnn(data, settings)
+    model = build("pnn", data.encoding, data.widths, settings)
     if product is None:
         model.product.products.clear()
-    return train_clicks(model, data, settings, Watcher())["auc"]
+    trainer = trainer_of(model, data.encoding, settings)
+    trainer.fit(data.train, data.validation)
+    return trainer.scores(data.test)["auc"]
 
 
 @pytest.mark.parametrize(("fields", "dim"), [(2, 4), (4, 64), (8, 16)])
