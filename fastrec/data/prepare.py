@@ -84,7 +84,8 @@ def prepare(
     """
     table, validation, test = tables
     assert table
-    label = columns.find_label(table, options.label or (known.label if known else None))
+    named = known.label if known and options.label is None else options.label
+    label = columns.find_label(table, named)
     split = settled(
         split,
         "end" if columns.layout(table) else "random",
@@ -109,7 +110,7 @@ def prepare(
     encode.encode(table, encoding, widths, rows, parts, label)
     for part, other in others.items():
         encode.encode(other, encoding, widths, [rows[part]], label=other.find(label, "the label"))
-    why = "" if options.label or known else " (chosen by its name; --label names another)"
+    why = "" if named is not None else " (chosen by its name; --label names another)"
     treated = {label: f"the label: {encoding.task}{why}"}
     for field in encoding.fields:
         earlier = f"{treated[field.column]} and " if field.column in treated else ""

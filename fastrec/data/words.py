@@ -1,20 +1,25 @@
 """Text to words, and words to ids."""
 
+import functools
 import itertools
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-
-import regex
+from typing import Any
 
 # Scripts written without spaces give one token for each character; a window then spans a word.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTERS = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}]][[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]*"
-_TOKEN = regex.compile(
-    rf"{_LETTERS}(?:'{_LETTERS})*|[{_UNSPACED}]\p{{M}}*|[!?\p{{Extended_Pictographic}}]", regex.V1
-)
+_TOKEN = rf"{_LETTERS}(?:'{_LETTERS})*|[{_UNSPACED}]\p{{M}}*|[!?\p{{Extended_Pictographic}}]"
 
 UNKNOWN = 0  # the id of every word outside the vocabulary
+
+
+@functools.cache
+def _pattern() -> Any:
+    import regex  # models of tables train without it
+
+    return regex.compile(_TOKEN, regex.V1)
 
 
 def fold(text: str) -> str:
@@ -28,7 +33,7 @@ def tokenize(text: str) -> list[str]:
     >>> tokenize("Don't buy: 质量差!")
     ["don't", 'buy', '质', '量', '差', '!']
     """
-    return _TOKEN.findall(fold(text))
+    return _pattern().findall(fold(text))
 
 
 class Vocabulary:

@@ -33,6 +33,10 @@ def train(
     if model not in SETTINGS:
         raise SettingError(f"the model is {model!r}; expected one of {', '.join(SETTINGS)}")
     given = {name: value for name, value in options.items() if value is not None}
+    if "label" in given:
+        if not isinstance(given["label"], str | int):
+            raise SettingError("label names a column; give an array of labels as (rows, labels)")
+        given["label"] = str(given["label"])
     if model == "deepconn" and "label" in given:
         given["rating"] = given.pop("label")
     for option, value in {

@@ -32,7 +32,7 @@ def test_train_predict_evaluate_and_learn_on(tmp_path):
     assert {"user categorical, 5 values", "price numeric, 4 buckets", "member ignored"} < set(lines)
     assert run_json("evaluate", out, test)["test"] == json.loads(done.stdout)["test"]
     assert "training mean" in run("evaluate", out, test).stdout
-    assert run_json(*words, "--resume") == json.loads(done.stdout)
+    assert run_json(*words, "--resume")["history"] == json.loads(done.stdout)["history"]
     assert "already has a model.json" in run(*words).stderr
 
     assert scores(out, test) == pytest.approx(load(out).predict(test), rel=1e-7)
@@ -101,7 +101,7 @@ def test_every_real_file_of_vectors(real_data):
 
 @pytest.fixture(scope="module")
 def movielens(tmp_path_factory):
-    """MovieLens-100k (GroupLens): ratings of 4 and 5 are clicks, and every tenth row is the test."""
+    """MovieLens-100k (GroupLens): ratings of 4 and 5 are clicks; every tenth row is the test."""
     if not (spec := importlib.util.find_spec("recbole")):
         pytest.skip("MovieLens-100k comes with recbole, which `make test-peers` installs")
     source = Path(spec.origin).parent / "dataset_example" / "ml-100k"

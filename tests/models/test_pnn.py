@@ -1,13 +1,12 @@
 import pytest
 import torch
-from fastrec.train.clicks import build_pnn, train_clicks
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 import fastrec
 from fastrec.data.synthetic import synthetic_clicks
 from fastrec.models import PNN
-from fastrec.train.loop import Watcher
 from fastrec.train.settings import PnnSettings
+from fastrec.train.tables import build, trainer_of
 
 PRODUCTS = ["inner", "outer", "both", "pair", "kernel"]
 

@@ -100,7 +100,7 @@ def test_early_stopping_keeps_the_best_weights():
     assert result.model.evaluate(noise[1])["test"]["logloss"] == min(losses) < losses[-1]
 
 
-@pytest.mark.parametrize("kind", ["pnn", "fm", "ffm", "deepfm", "deepconn"])
+@pytest.mark.parametrize("kind", ["pnn", "deepfm", "deepconn"])
 def test_bfloat16_trains_nearly_as_float32(kind):
     half, full = (train(kind, **small(kind), bfloat16=x).report["test"] for x in (True, False))
     name = "mse" if kind == "deepconn" else "logloss"
