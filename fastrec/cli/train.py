@@ -39,7 +39,7 @@ SHARED: Panels = {
     "Model": {"dropout": Option(float, "Share of units dropped in training.")},
     "Training": {
         "learning_rate": Option(float, "Step size.", ("--learning-rate", "--lr")),
-        "weight_decay": Option(float, "L2 penalty; for a table, on the rows that a step touches."),
+        "weight_decay": Option(float, "As in AdamW; for a table, of the rows that a step touches."),
         "batch_size": Option(int, "Rows in one step, of all processes together."),
         "epochs": Option(int, "At most; the best one is kept."),
         "patience": Option(int, "Epochs without a better validation loss before training stops."),

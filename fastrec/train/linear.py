@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from fastrec import optim
 from fastrec.data.clicks import ClickData
 from fastrec.nn import FieldEmbedding
+from fastrec.train.average import Average
 from fastrec.train.loop import Trainer
 from fastrec.train.objective import Objective
 from fastrec.train.settings import Settings
@@ -32,7 +33,8 @@ def fit_linear(data: ClickData, objective: Objective, bias: float, device: torch
     batch = min(LARGEST_BATCH, max(32, len(data.train) // STEPS))
     optimizer = optim.Adagrad(model.parameters(), 0.1, initial_accumulator_value=1 / batch)
     epochs = min(60, 2 + 8_000_000 // len(data.train)) if len(data.validation) else 3
-    trainer = Trainer(model, optimizer, objective, Settings(batch_size=batch, epochs=epochs))
+    settings = Settings(batch_size=batch, epochs=epochs)
+    trainer = Trainer(model, optimizer, objective, settings, Average(model))
     trainer.fit(data.train, data.validation)
     return trainer
 

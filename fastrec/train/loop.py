@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fastrec.data.rows import AnyRows, windows
+from fastrec.train.average import Average
 from fastrec.train.objective import Objective, Scores
 from fastrec.train.settings import Settings
 from fastrec.train.team import Team
@@ -56,6 +57,7 @@ class Progress:
     loss: float = 0.0  # summed over those
     seconds: float = 0.0  # spent on them
     steps: int = 0  # in all epochs
+    averaged: int = 0  # updates of the average
     best_epoch: int = 0
     best_loss: float | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
@@ -80,50 +82,26 @@ def predict(model: nn.Module, rows: AnyRows) -> Tensor:
     return torch.cat([torch.zeros(0), *(found for found, _ in outputs(model, rows))])
 
 
-class Average:
-    """An exponential moving average of the weights, which evens out the optimizer's noise."""
-
-    def __init__(self, model: nn.Module, decay: float) -> None:
-        named = model.named_parameters()
-        self.weights = {name: p.detach() for name, p in named if p.requires_grad and decay}
-        self.means, self.decay = {name: w.clone() for name, w in self.weights.items()}, decay
-
-    def update(self, steps: int) -> None:
-        for name, weight in self.weights.items():
-            self.means[name].lerp_(weight, max(1 - self.decay, 1 / steps))
-
-    @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
-        latest = {name: weight.clone() for name, weight in self.weights.items()}
-        self._set(self.means)
-        yield
-        self._set(latest)
-
-    def _set(self, values: Tensors) -> None:
-        for name, weight in self.weights.items():
-            weight.copy_(values[name])
-
-
 @dataclass
 class Trainer:
     """The order of the rows and each step's dropout follow from `seed` and `progress` alone.
 
-    If `averaging` is above 0, a moving average of the weights, this slow, is judged and kept.
+    It is the `average` of the weights that is judged and kept.
     """
 
     model: nn.Module
     optimizer: torch.optim.Optimizer
     objective: Objective
     settings: Settings
+    average: Average
     seed: int = 0
-    averaging: float = 0.0
     bfloat16: bool = False
     team: Team = field(default_factory=Team)
     progress: Progress = field(default_factory=Progress)
     best: Tensors = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.device, self.average = _device(self.model), Average(self.model, self.averaging)
+        self.device = _device(self.model)
 
     @property
     def finished(self) -> bool:
@@ -147,6 +125,9 @@ class Trainer:
             often = self.team.size == 1 and self.device.type == "cpu"
             for count, inputs, targets, weight in self._batches(train):
                 total.add_(self._step(module, tables, inputs, targets, weight), alpha=count)
+                if self.average.due(self.progress.done, self.progress.done + count, len(train)):
+                    self.progress.averaged += 1
+                    self.average.update(self.progress.averaged)
                 self.progress.done += count
                 ended = self.progress.done == len(train)
                 if often or ended or self.progress.steps % STEPS_BETWEEN_CHECKS == 0:
@@ -191,7 +172,6 @@ class Trainer:
         loss.backward()
         self.team.exchange(tables)
         self.optimizer.step()
-        self.average.update(self.progress.steps)
         return loss.detach()
 
     def _check(self, total: Tensor, due: bool) -> bool:

@@ -12,6 +12,7 @@ from fastrec import optim
 from fastrec.data.corpus import Corpus, Library
 from fastrec.data.rows import Rows
 from fastrec.models import DeepCoNN
+from fastrec.train.average import Average
 from fastrec.train.loop import Trainer, predict
 from fastrec.train.objective import Objective
 from fastrec.train.settings import DeepConnSettings
@@ -78,7 +79,7 @@ def trainer_of(model: DeepCoNN, settings: DeepConnSettings, seed: int = 0) -> Tr
     model.biases.requires_grad_(False)  # they are fitted apart; see `fit_blend`
     trained = [p for p in model.parameters() if p.requires_grad]
     optimizer = optim.RMSprop(trained, settings.learning_rate, alpha=0.9, foreach=True)
-    return Trainer(model, optimizer, OBJECTIVE, settings, seed, averaging=0.98)
+    return Trainer(model, optimizer, OBJECTIVE, settings, Average(model, 0.98), seed)
 
 
 def fit_blend(model: DeepCoNN, baseline: BiasModel, rows: Rows) -> dict[str, Tensor]:

@@ -22,7 +22,7 @@ class Settings:
 @dataclass(frozen=True, kw_only=True)
 class FmSettings(Settings):
     dim: int = 16
-    weight_decay: float = 0.0
+    weight_decay: float = 0.3  # decoupled, as in AdamW
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class FfmSettings(FmSettings):
 @dataclass(frozen=True, kw_only=True)
 class DeepFmSettings(FmSettings):
     hidden: tuple[int, ...] = (128, 128)
-    dropout: float = 0.1
+    dropout: float = 0.3
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,6 +46,7 @@ def go_on(trainer: Trainer, files: Mapping[str, Tensors], growth: Growth) -> Non
     for name, (rows, _) in growth.items():
         weights[name] = torch.cat([weights[name], fresh[name][len(weights[name]) :].cpu()])[rows]
     trainer.model.load_state_dict(weights)
+    trainer.average.update(1)
     _load_optimizer(trainer, files["optimizer"], growth)
 
 

@@ -16,11 +16,14 @@ from fastrec.data.options import Columns, Split
 from fastrec.data.rows import FileRows
 from fastrec.data.synthetic import synthetic_clicks
 from fastrec.train import linear, state
+from fastrec.train.average import Average
 from fastrec.train.folder import Saved
 from fastrec.train.loop import Trainer, Watcher, outputs
 from fastrec.train.objective import Objective, Scores
 from fastrec.train.run import Result, Run
 from fastrec.train.settings import SETTINGS, TITLES, FmSettings, SettingError, names, pick
+
+AVERAGE_DECAY, AVERAGES_PER_EPOCH = 0.9, 16
 
 
 def objective_of(encoding: Encoding) -> Objective:
@@ -42,10 +45,17 @@ def build(kind: str, encoding: Encoding, widths: list[int], settings: FmSettings
 
 
 def trainer_of(model: nn.Module, encoding: Encoding, settings: FmSettings) -> Trainer:
-    optimizer = optim.Adam(
-        model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay
-    )
-    return Trainer(model, optimizer, objective_of(encoding), settings)
+    """Adam with decoupled weight decay, which spares the biases."""
+    groups = [
+        {
+            "params": [p for p in model.parameters() if (p.dim() > 1) == decays],
+            "weight_decay": decay,
+        }
+        for decays, decay in ((True, settings.weight_decay), (False, 0.0))
+    ]
+    optimizer = optim.Adam(groups, settings.learning_rate, decoupled_weight_decay=True)
+    average = Average(model, AVERAGE_DECAY, AVERAGES_PER_EPOCH)
+    return Trainer(model, optimizer, objective_of(encoding), settings, average)
 
 
 def _encoding(saved: Saved) -> Encoding:
