@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fastrec.train import folder, reviews, tables
 from fastrec.train.loop import Watcher
 from fastrec.train.run import Result, Run
@@ -32,7 +34,9 @@ def train(
     """
     if model not in SETTINGS:
         raise SettingError(f"the model is {model!r}; expected one of {', '.join(SETTINGS)}")
-    given = {name: value for name, value in options.items() if value is not None}
+    given = {
+        k: v.item() if isinstance(v, np.generic) else v for k, v in options.items() if v is not None
+    }
     if "label" in given:
         if not isinstance(given["label"], str | int):
             raise SettingError("label names a column; give an array of labels as (rows, labels)")

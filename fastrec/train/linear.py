@@ -13,6 +13,7 @@ from fastrec.train.settings import Settings
 
 TITLES = {"clicks": "logistic regression", "ratings": "linear regression"}
 STEPS, LARGEST_BATCH = 100, 8192  # in an epoch; and rows in one
+HEAD_START = 70  # in squared errors of single rows
 
 
 class Linear(nn.Module):
@@ -27,11 +28,11 @@ class Linear(nn.Module):
 
 
 def fit_linear(data: ClickData, objective: Objective, bias: float, device: torch.device) -> Trainer:
-    """Streamed like any model. Adagrad's running start damps rarely seen ids, as a penalty would,
+    """Streamed like any model. Adagrad's head start damps rarely seen ids, as a penalty would,
     and stopping early sets how much."""
     model = Linear(data.sizes, data.widths, bias).to(device)
     batch = min(LARGEST_BATCH, max(32, len(data.train) // STEPS))
-    optimizer = optim.Adagrad(model.parameters(), 0.1, initial_accumulator_value=1 / batch)
+    optimizer = optim.Adagrad(model.parameters(), 0.1, initial_accumulator_value=HEAD_START / batch**2)
     epochs = min(60, 2 + 8_000_000 // len(data.train)) if len(data.validation) else 3
     settings = Settings(batch_size=batch, epochs=epochs)
     trainer = Trainer(model, optimizer, objective, settings, Average(model))

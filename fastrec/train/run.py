@@ -23,8 +23,8 @@ from fastrec.train.team import Team, find_device
 
 STOPPING = ("epochs", "patience")  # may change when a run is resumed
 # May change for new data, and otherwise stay as they were.
-TUNING = ("learning_rate", "batch_size", "weight_decay", "dropout", "min_count", "label")
-TUNING += ("bfloat16", *names(ReviewColumns))  # type: ignore[assignment]
+TUNING = ["learning_rate", "batch_size", "weight_decay", "dropout", "bfloat16", "min_count"]
+TUNING += ["label", *names(ReviewColumns)]
 OWN = ("seed", "vectors", *STOPPING, *names(Split))  # are not handed on to a run on new data
 
 
@@ -130,7 +130,7 @@ class Run(Keeper):
             elif not same:
                 raise ModelError(
                     f"the run in {self.out} had other data; repeat its command with --resume, or "
-                    "learn from new data with --from"
+                    "learn from new data with --from, and --overwrite or another --out"
                 )
             else:
                 self._expect_same(self.resumed, self.options, STOPPING, "--resume needs the same")
@@ -151,11 +151,8 @@ class Run(Keeper):
         validation: AnyRows,
         growth: Callable[[Tensors], state.Growth],
     ) -> None:
-        trainer.seed, trainer.bfloat16, trainer.team = (
-            self.seed,
-            self.options["bfloat16"],
-            self.team,
-        )
+        trainer.seed, trainer.team = self.seed, self.team
+        trainer.bfloat16 = self.options["bfloat16"]
         self.config["online"] = self.online
         if saved := self.saved:
             with saved.trusted():

@@ -1,6 +1,7 @@
 """The processes that train one model together, as `torchrun` starts them."""
 
 import atexit
+import datetime
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fastrec.train.settings import SettingError
+
+LONGEST_WAIT = datetime.timedelta(hours=6)  # the first process validates and saves alone
 
 
 def is_leader() -> bool:
@@ -44,7 +47,8 @@ class Team:
                 return cls()
             if device.type == "cuda":
                 torch.cuda.set_device(device)
-            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            backend = "nccl" if device.type == "cuda" else "gloo"
+            distributed.init_process_group(backend, timeout=LONGEST_WAIT)
             atexit.register(distributed.destroy_process_group)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
