@@ -39,6 +39,7 @@ OPTIONS = {
     },
     "Model": {
         "product": Option(Literal["inner", "outer", "both", "pair", "kernel"], "The product term."),
+        "inner_scale": Option(float, "First size of the inner product term; 1 learns it sooner."),
         "dim": Option(int, "Embedding size."),
         "hidden": Option(str, "Widths of the hidden layers.", parse=_widths),
     },

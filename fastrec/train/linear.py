@@ -32,7 +32,9 @@ def fit_linear(data: ClickData, objective: Objective, bias: float, device: torch
     and stopping early sets how much."""
     model = Linear(data.sizes, data.widths, bias).to(device)
     batch = min(LARGEST_BATCH, max(32, len(data.train) // STEPS))
-    optimizer = optim.Adagrad(model.parameters(), 0.1, initial_accumulator_value=HEAD_START / batch**2)
+    optimizer = optim.Adagrad(
+        model.parameters(), 0.1, initial_accumulator_value=HEAD_START / batch**2
+    )
     epochs = min(60, 2 + 8_000_000 // len(data.train)) if len(data.validation) else 3
     settings = Settings(batch_size=batch, epochs=epochs)
     trainer = Trainer(model, optimizer, objective, settings, Average(model))

@@ -39,6 +39,9 @@ class DeepFmSettings(FmSettings):
 @dataclass(frozen=True, kw_only=True)
 class PnnSettings(DeepFmSettings):
     product: str = "inner"
+    # The inner product term's first size, against the layer's own. At 1 it learns strong
+    # interactions sooner, but on real ratings it overfits before the other terms have learned.
+    inner_scale: float = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +87,9 @@ _RANGES: dict[str, Any] = dict.fromkeys(_COUNTS.split(), (int, 1, 2**31)) | {
     "dropout": (float, 0, 1),
     "test_share": (float, 0, 0.99),
     "validation_share": (float, 0, 0.99),
-    **dict.fromkeys(["learning_rate", "weight_decay", "save_every"], (float, 0, math.inf)),
+    **dict.fromkeys(
+        ["learning_rate", "weight_decay", "inner_scale", "save_every"], (float, 0, math.inf)
+    ),
 }
 _CHOICES = {"task": ("clicks", "ratings"), "split": ("random", "time", "end")}
 

@@ -21,7 +21,15 @@ from fastrec.train.folder import Saved
 from fastrec.train.loop import Trainer, Watcher, outputs
 from fastrec.train.objective import Objective, Scores
 from fastrec.train.run import Result, Run
-from fastrec.train.settings import SETTINGS, TITLES, FmSettings, SettingError, names, pick
+from fastrec.train.settings import (
+    SETTINGS,
+    TITLES,
+    FmSettings,
+    PnnSettings,
+    SettingError,
+    names,
+    pick,
+)
 
 AVERAGE_DECAY, AVERAGES_PER_EPOCH = 0.9, 16
 
@@ -41,6 +49,10 @@ def build(kind: str, encoding: Encoding, widths: list[int], settings: FmSettings
     }
     model = getattr(models, TITLES[kind])(encoding.sizes, **shape, widths=widths, sparse=True)
     nn.init.constant_(model.bias, _bias(encoding))
+    if isinstance(settings, PnnSettings) and settings.product in ("inner", "both"):
+        with torch.no_grad():
+            model.product.products["inner"].theta *= settings.inner_scale**0.5
+            model.product.bias *= settings.inner_scale  # which centres that term
     return model
 
 

@@ -27,10 +27,11 @@ def test_info_names_what_runs():
 
 
 def test_pnn_beats_the_linear_baseline_on_the_synthetic_log_and_repeats():
-    result = run_json("train", "pnn", "--epochs", 2)
+    words = "train", "pnn", "--epochs", 2, "--inner-scale", 1
+    result = run_json(*words)
     assert result["test"]["auc"] > result["baseline"]["auc"] + 0.1
     assert result["test"]["logloss"] < result["baseline"]["logloss"]
-    shown = run("train", "pnn", "--epochs", 2)
+    shown = run(*words)
     assert f"{result['test']['auc']:.4f}" in shown.stdout
     assert "epoch  2" in shown.stderr
 

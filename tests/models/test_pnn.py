@@ -37,6 +37,8 @@ def test_fused_and_reference_models_train_alike_step_by_step(product, kernel):
 
 
 def auc(data, product, **settings):
+    """With the layers' own initial scales, and little to hold training back."""
+    settings |= {"inner_scale": 1, "dropout": 0.1, "weight_decay": 0}
     torch.manual_seed(0)
     settings = PnnSettings(product=product or "outer", **settings)
     model = build("pnn", data.encoding, data.widths, settings)
