@@ -19,6 +19,8 @@ from bench.criteo_like import write_log
 from fastrec.data import prepare
 from fastrec.train import Watcher, load, tables
 
+TURN = 8  # steps
+
 
 def run_command(*words):
     """Its report, seconds until the rows were encoded and until its end, and peak megabytes."""
@@ -33,7 +35,7 @@ def run_command(*words):
 
 
 class Turns(Watcher):
-    """After every 100 steps of the real loop, takes as many bare ones on batches held ready."""
+    """After every few steps of the real loop, takes as many bare ones on batches held ready."""
 
     def __init__(self, trainer, batches):
         self.trainer, self.batches, self.steps = trainer, batches, 0
@@ -41,10 +43,10 @@ class Turns(Watcher):
 
     def step(self, *_):
         self.steps += 1
-        if self.steps % 100:
+        if self.steps % TURN:
             return
         start, trainer = time.perf_counter(), self.trainer
-        for ids, labels in self.batches[self.steps % len(self.batches) :][:100]:
+        for ids, labels in self.batches:
             trainer.optimizer.zero_grad()
             trainer.objective.loss(trainer.model(ids), labels).backward()
             trainer.optimizer.step()
@@ -57,7 +59,7 @@ def share_of_bare_rate(folder, path):
     model = load(folder)
     table = prepare.read_table(path, "label", model.encoding)
     rows, _ = prepare.rows_to_score(table, model.encoding, "label")
-    held, size = rows.take(np.arange(1000 * model.settings.batch_size)), model.settings.batch_size
+    held, size = rows.take(np.arange(TURN * model.settings.batch_size)), model.settings.batch_size
     trainer = tables.trainer_of(model.module, model.encoding, model.settings)
     turns = Turns(
         trainer, list(zip(held.inputs[0].split(size), held.targets.split(size), strict=True))
@@ -78,7 +80,18 @@ def main():
             path, out = Path(scratch, "log.txt"), Path(scratch, "model")
             write = [sys.executable, "-m", write_log.__module__, path, rows, arguments.most or 0]
             subprocess.run(list(map(str, write)), check=True)  # apart, or its memory would count
-            words = "train", "pnn", path, "--epochs", 1, "--out", out, "--json"
+            words = (
+                "train",
+                "pnn",
+                path,
+                "--epochs",
+                1,
+                "--batch-size",
+                4096,
+                "--out",
+                out,
+                "--json",
+            )
             printed, ready, whole, memory = run_command(*words)
             report, [epoch] = json.loads(printed), csv.DictReader((out / "history.csv").open())
             known = sum(len(field.known.ids) for field in load(out).encoding.fields)

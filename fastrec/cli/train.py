@@ -40,7 +40,9 @@ SHARED: Panels = {
     "Training": {
         "learning_rate": Option(float, "Step size.", ("--learning-rate", "--lr")),
         "weight_decay": Option(float, "As in AdamW; for a table, of the rows that a step touches."),
-        "batch_size": Option(int, "Rows in one step, of all processes together."),
+        "batch_size": Option(
+            int, "Rows in a step, of all processes. For tables, 256 to 4096 by size."
+        ),
         "epochs": Option(int, "At most; the best one is kept."),
         "patience": Option(int, "Epochs without a better validation loss before training stops."),
         "seed": Option(int, "For the split and the weights."),

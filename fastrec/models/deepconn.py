@@ -16,7 +16,8 @@ class DeepCoNN(nn.Module):
 
     With z = (x_user, y_item) from the two towers, rating = w₀ + wᵀz + `fm_dense(z, v)`.
 
-    `vectors` is the `[words, dim]` table of word vectors, frozen unless `train_vectors` is set.
+    `vectors` is the `[words, dim]` table of word vectors, frozen unless `train_vectors` is set;
+    with `sparse`, its gradient is then a sparse tensor, for `fastrec.optim`.
     `variant` is `"full"`, or one from the paper: `"user"` or `"item"` replace that tower by a
     matrix; `"tfidf"` takes `idf` `[words]` in place of vectors; `"random"` draws the vectors anew;
     `"dp"` scores by w₀ + ⟨x, y⟩. `biases` adds a term for each user and item, unlike the paper.
@@ -41,6 +42,7 @@ class DeepCoNN(nn.Module):
         rank: int = 8,
         dropout: float = 0.5,
         train_vectors: bool = False,
+        sparse: bool = False,
         variant: str = "full",
         idf: Tensor | None = None,
         biases: bool = False,
@@ -59,7 +61,7 @@ class DeepCoNN(nn.Module):
         table = vectors.detach().to(device=device, dtype=dtype, copy=True)
         if variant == "random":
             table.normal_().mul_(vectors.std().to(table))
-        embedding = nn.Embedding.from_pretrained(table, freeze=not train_vectors)
+        embedding = nn.Embedding.from_pretrained(table, freeze=not train_vectors, sparse=sparse)
         like: dict[str, Any] = {"device": table.device, "dtype": table.dtype}
         counts = {"user": users, "item": items}
 

@@ -64,6 +64,7 @@ def build_deepconn(corpus: Library, vectors: Tensor, settings: DeepConnSettings)
         latent=settings.latent,
         dropout=settings.dropout,
         train_vectors=settings.train_vectors,
+        sparse=True,
         variant=settings.variant,
         idf=corpus.idf() if settings.variant == "tfidf" else None,
         biases=settings.biases,
@@ -79,7 +80,8 @@ def trainer_of(model: DeepCoNN, settings: DeepConnSettings, seed: int = 0) -> Tr
     model.biases.requires_grad_(False)  # they are fitted apart; see `fit_blend`
     trained = [p for p in model.parameters() if p.requires_grad]
     optimizer = optim.RMSprop(trained, settings.learning_rate, alpha=0.9, foreach=True)
-    return Trainer(model, optimizer, OBJECTIVE, settings, Average(model, 0.98), seed)
+    average = Average(model, 0.9, 16) if settings.train_vectors else Average(model, 0.98)
+    return Trainer(model, optimizer, OBJECTIVE, settings, average, seed)
 
 
 def fit_blend(model: DeepCoNN, baseline: BiasModel, rows: Rows) -> dict[str, Tensor]:

@@ -94,7 +94,7 @@ def train(run: Run, data: Any, validation: Any, test: Any) -> Result:
 
 def _fit(run: Run, experiment: Experiment, variant: str) -> tuple[DeepCoNN, Trainer]:
     corpus = experiment.corpus
-    epochs = run.settings(len(corpus.validation) > 0).epochs
+    epochs = run.settings(corpus.train, corpus.validation).epochs
     model, trainer = experiment.begin(variant=variant, epochs=epochs)
 
     def blend(_: Trainer) -> dict[str, Tensors]:

@@ -18,7 +18,16 @@ from fastrec.data.rows import AnyRows
 from fastrec.train import folder, history, state
 from fastrec.train.folder import ModelError, Saved
 from fastrec.train.loop import Keeper, Progress, Tensors, Trainer, Watcher
-from fastrec.train.settings import SETTINGS, TITLES, Place, SettingError, check, names, pick
+from fastrec.train.settings import (
+    SETTINGS,
+    TITLES,
+    Place,
+    SettingError,
+    batch_size,
+    check,
+    names,
+    pick,
+)
 from fastrec.train.team import Team, find_device
 
 STOPPING = ("epochs", "patience")  # may change when a run is resumed
@@ -34,8 +43,11 @@ def known_options(kind: str) -> list[str]:
 
 
 def defaults(kind: str) -> dict[str, Any]:
-    own = {} if kind == "deepconn" else {"min_count": Columns.min_count}
-    return _as_stored({"seed": 0, "bfloat16": False} | vars(SETTINGS[kind]()) | own)
+    found = {"seed": 0, "bfloat16": False} | vars(SETTINGS[kind]())
+    if kind != "deepconn":
+        found["min_count"] = Columns.min_count
+        del found["batch_size"]  # it depends on the rows
+    return _as_stored(found)
 
 
 class Stopped(KeyboardInterrupt):
@@ -138,11 +150,11 @@ class Run(Keeper):
         if any(other != own for other in self.team.gather(own)):
             raise ModelError("the processes differ in their data, options or saved model")
 
-    def settings(self, validated: bool) -> Any:
+    def settings(self, train: AnyRows, validation: AnyRows) -> Any:
         """With nothing to stop it early, a run takes one epoch unless told otherwise."""
-        if not (validated or "epochs" in self.given or (self.resumed and not self._in_place)):
+        if not (len(validation) or "epochs" in self.given or (self.resumed and not self._in_place)):
             self.options["epochs"] = 1
-        return pick(SETTINGS[self.kind], self.options)
+        return pick(SETTINGS[self.kind], {"batch_size": batch_size(len(train))} | self.options)
 
     def fit(
         self,

@@ -94,6 +94,11 @@ _RANGES: dict[str, Any] = dict.fromkeys(_COUNTS.split(), (int, 1, 2**31)) | {
 _CHOICES = {"task": ("clicks", "ratings"), "split": ("random", "time", "end")}
 
 
+def batch_size(rows: int) -> int:
+    """Large batches are quicker, as long as an epoch keeps some hundreds of steps."""
+    return min(4096, max(Settings.batch_size, 1 << (rows // 1000).bit_length()))
+
+
 def check(options: dict[str, Any]) -> None:
     for name, value in options.items():
         if name in _CHOICES and value not in _CHOICES[name]:

@@ -98,7 +98,7 @@ def train(run: Run, source: Any, validation: Any, test: Any) -> Result:
     parts = {"training": data.train, "validation": data.validation, "test": data.test}
     added = f"; {sum(map(len, data.before)):,} new values" if run.origin else ""
     run.introduce(data, list(map(len, parts.values())), f"; {len(data.sizes)} fields{added}")
-    settings, encoding = run.settings(len(data.validation) > 0), data.encoding
+    settings, encoding = run.settings(data.train, data.validation), data.encoding
     torch.manual_seed(run.seed)
     model = build(run.kind, encoding, data.widths, settings).to(run.device)
     trainer = trainer_of(model, encoding, settings)
