@@ -5,6 +5,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 import fastrec
 from fastrec.data.synthetic import synthetic_clicks
 from fastrec.models import PNN
+from fastrec.train.average import Average
 from fastrec.train.settings import PnnSettings
 from fastrec.train.tables import build, trainer_of
 
@@ -17,7 +18,7 @@ def losses(product, steps, device):
     model = PNN(data.sizes, 8, [32, 16], product=product, dropout=0.1).to(device)
     optimizer = torch.optim.SGD(model.parameters(), 0.03, momentum=0.9)
     found = []
-    for batch in torch.randint(len(data.train), (steps, 64)):
+    for batch in torch.randint(len(data.train), (4, 64)).repeat(steps // 4, 1):
         ids, labels = data.train.inputs[0][batch], data.train.targets[batch]
         loss = binary_cross_entropy_with_logits(model(ids.to(device)), labels.to(device))
         optimizer.zero_grad()
@@ -45,6 +46,7 @@ def auc(data, product, **settings):
     if product is None:
         model.product.products.clear()
     trainer = trainer_of(model, data.encoding, settings)
+    trainer.average = Average(model)  # none, for it would trail a short run
     trainer.fit(data.train, data.validation)
     return trainer.scores(data.test)["auc"]
 
