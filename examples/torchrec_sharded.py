@@ -21,7 +21,7 @@ import fastrec
 from fastrec.data.rows import Rows
 from fastrec.data.synthetic import synthetic_clicks
 
-DIM, UNITS, BATCH, EPOCHS = 16, 128, 256, 2
+DIM, UNITS, BATCH, EPOCHS = 16, 128, 256, 3
 
 
 class ShardedPNN(nn.Module):
