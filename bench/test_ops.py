@@ -15,14 +15,14 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CASES = [
     pytest.param(case, name, id=f"{case}-{name}")
     for case in (*HEADLINE, *NEIGHBOURS)
-    for name in contenders(case, with_compile=case in HEADLINE)
+    for name in contenders(case, case in HEADLINE, DEVICE)
 ]
 
 
 @pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 @pytest.mark.parametrize(("case", "name"), CASES)
 def test_speed(benchmark, case, name, backward):
-    step = Trial(case, DEVICE).step(contenders(case, with_compile=True)[name], backward)
+    step = Trial(case, DEVICE).step(contenders(case, True, DEVICE)[name], backward)
     benchmark.group = f"{case}, forward{' and backward' if backward else ''}"
     benchmark.name = name
     benchmark.extra_info["peak_bytes"] = peak = peak_bytes(step, DEVICE)

@@ -10,9 +10,21 @@ from torch.nn.functional import conv1d, conv2d, embedding
 Formula = Callable[..., Tensor]
 
 
+@functools.cache
+def _indices(size: int, offset: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.triu_indices(size, size, offset, device=device)
+
+
+@torch.compiler.assume_constant_result
+def _buffer(size: int, offset: int, device: torch.device) -> Tensor:
+    """Indices of pairs, made once as a module's would be."""
+    return _indices(size, offset, device)
+
+
 def _triangle(size: int, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Rows and columns of the pairs i ≤ j, and how often each stands in the full square."""
-    i, j = torch.triu_indices(size, size, device=like.device)
+    i, j = _buffer(size, 0, like.device)
     return i, j, (1 + (i != j)).to(like.dtype)
 
 
@@ -29,6 +41,11 @@ def ipnn_gram(f: Tensor, theta: Tensor) -> Tensor:
     i, j, times = _triangle(fields, f)
     gram = torch.bmm(f, f.mT).flatten(1).index_select(1, i * fields + j)
     return gram @ (theta.T.index_select(0, i) * theta.T.index_select(0, j) * times[:, None])
+
+
+def ipnn_whole_gram(f: Tensor, theta: Tensor) -> Tensor:
+    """Twice the products of `ipnn_gram`, and no indexing."""
+    return torch.bmm(f, f.mT).flatten(1) @ (theta[:, :, None] * theta[:, None, :]).flatten(1).T
 
 
 def opnn_einsum(f: Tensor, weight: Tensor) -> Tensor:
@@ -92,8 +109,21 @@ def text_cnn_projected(tokens: Tensor, table: Tensor, weight: Tensor, bias: Tens
     return (best + bias).relu()
 
 
+def text_cnn_whole_table(tokens: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Every word projected, in the texts or not, which needs no wait for the host."""
+    taps, projections = weight.shape[2], table @ weight.permute(2, 1, 0)
+    windows = tokens.unfold(1, taps, 1)
+    with torch.no_grad():
+        sums = sum((projections[t][windows[:, :, t]] for t in range(taps)), bias.new_zeros(()))
+        best, where = sums.max(1)
+    if projections.requires_grad:
+        winners = windows.gather(1, where[:, :, None].expand(-1, -1, taps))
+        best = projections.gather(1, winners.permute(2, 0, 1)).sum(0)
+    return (best + bias).relu()
+
+
 def _pairs(f: Tensor) -> tuple[Tensor, Tensor]:
-    i, j = torch.triu_indices(f.shape[1], f.shape[1], 1, device=f.device)
+    i, j = _buffer(f.shape[1], 1, f.device)
     return i, j
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ class Workload:
     axes: str  # one letter for each size of a case
     inputs: tuple[str, ...]  # each input's axes
     multiply_adds: Callable[..., float]  # for one row, forward, by the cheapest method known
+    gpu_formulas: tuple[Formula, ...] = ()  # further ones, that can only win on a GPU
 
 
 WORKLOADS = {
@@ -29,6 +30,7 @@ WORKLOADS = {
         "BNMD",
         ("BNM", "DN"),
         lambda n, m, d: min(n * m * d, n * (n + 1) / 2 * (d + m)),
+        (plain.ipnn_whole_gram,),
     ),
     "opnn": Workload(
         ops.opnn,
@@ -51,6 +53,7 @@ WORKLOADS = {
         "BLCFT",
         ("VC", "FCT", "F"),
         lambda length, c, f, t: f * t * (length + c),  # the projections depend on the text
+        (plain.text_cnn_whole_table,),
     ),
     "pair_inner": Workload(
         ops.pair_inner,
@@ -148,3 +151,32 @@ NEIGHBOURS = [
     Case("pair_kernel", (501, 23, 17)),
     Case("ffm", (2001, 23, 10)),
 ]
+
+GPU_NEIGHBOURS = [
+    Case("ipnn", (30001, 37, 10, 389)),
+    Case("ipnn", (9999, 23, 61, 250)),
+    Case("ipnn", (10001, 150, 4, 130)),
+    Case("opnn", (30001, 37, 17, 389)),
+    Case("opnn", (10001, 20, 64, 128)),
+    Case("fm", (60001, 37, 10)),
+    Case("fm", (10001, 150, 70)),
+    Case("fm_dense", (60001, 251, 30)),
+    Case("fm_dense", (20001, 1000, 130)),
+    Case("text_cnn", (512, 500, 300, 100, 3), all_different=True),
+    Case("text_cnn", (256, 500, 300, 100, 3), trained_table=True, all_different=True),
+    Case("text_cnn", (611, 333, 101, 77, 5), trained_table=True),
+    Case("pair_inner", (20001, 27, 128)),
+    Case("pair_inner", (5001, 130, 8)),
+    Case("pair_kernel", (5001, 23, 17)),
+    Case("pair_kernel", (2001, 12, 70)),
+    Case("ffm", (20001, 23, 10)),
+]
+
+
+def gpu_batches(case: Case) -> list[Case]:
+    """A case at a GPU's small, middle and large batch."""
+    if case.op == "text_cnn":
+        batches = 16, 128, 1024
+    else:  # those with a small batch on the CPU have rivals that take gigabytes
+        batches = 128, 4096, 65536 if case.sizes[0] >= 4096 else 16384
+    return [replace(case, sizes=(batch, *case.sizes[1:])) for batch in batches]

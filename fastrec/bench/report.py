@@ -13,6 +13,8 @@ from fastrec.bench.compare import OURS, Comparison
 
 SHORT_HEADER = ["", "fastrec ms", "× usual", "× best plain"]
 LONG_HEADER = [*SHORT_HEADER, "of roof", "peak MB: fastrec, best plain", "plain ms, fastest first"]
+GPU_HEADER = [*SHORT_HEADER, "GPU ms", "GPU: × best plain", "GPU: of roof", LONG_HEADER[5]]
+GPU_HEADER += ["best plain: by the clock; on the GPU"]
 
 
 def machine(device: str) -> str:
@@ -32,7 +34,12 @@ def short_row(row: Comparison) -> list[str]:
 
 def long_row(row: Comparison) -> list[str]:
     peaks = ["?" if peak is None else f"{peak / 1e6:.0f}" for peak in row.peak_bytes.values()]
-    roof = f"{row.roof_seconds / row.seconds[OURS]:.0%}"
+    roof = f"{row.roof_seconds / (row.gpu_seconds or row.seconds)[OURS]:.0%}"
+    if row.gpu_seconds:
+        gpu = dataclasses.replace(row, seconds=row.gpu_seconds)
+        _, milliseconds, _, ratio = short_row(gpu)
+        rivals = f"{row.best}; {gpu.best}"
+        return [*short_row(row), milliseconds, ratio, roof, ", ".join(peaks), rivals]
     plain = sorted((seconds, name) for name, seconds in row.seconds.items() if name != OURS)
     times = "; ".join(f"{name} {seconds * 1e3:.3g}" for seconds, name in plain)
     return [*short_row(row), roof, ", ".join(peaks), times]
@@ -40,12 +47,12 @@ def long_row(row: Comparison) -> list[str]:
 
 def markdown(rows: list[Comparison]) -> str:
     """One table for each dtype and direction."""
-    lines = []
+    lines, header = [], GPU_HEADER if any(r.gpu_seconds for r in rows) else LONG_HEADER
     for dtype, backward in sorted({(r.dtype, r.backward) for r in rows}, reverse=True):
         chosen = [long_row(r) for r in rows if (r.dtype, r.backward) == (dtype, backward)]
-        rule = ["---", *["---:"] * (len(LONG_HEADER) - 2), "---"]
+        rule = ["---", *["---:"] * (len(header) - 2), "---"]
         lines += [f"## {'Forward and backward' if backward else 'Forward alone'}, {dtype}", ""]
-        lines += [f"| {' | '.join(cells)} |" for cells in (LONG_HEADER, rule, *chosen)] + [""]
+        lines += [f"| {' | '.join(cells)} |" for cells in (header, rule, *chosen)] + [""]
     return "\n".join(lines)
 
 

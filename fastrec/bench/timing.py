@@ -12,7 +12,8 @@ import torch
 
 Step = Callable[[], object]
 
-TURN_SECONDS = 0.01  # short calls are repeated for this long in each turn
+TURN_SECONDS = {"cpu": 0.01, "cuda": 0.003}  # short calls are repeated for this long in each turn
+GPU_CLOCK = 2e9  # no card's is much faster
 MIN_TURNS = 5
 
 
@@ -33,7 +34,7 @@ def take_turns(
     repeats = {}
     for name, step in steps.items():
         step()
-        repeats[name] = max(1, int(TURN_SECONDS / _seconds(step, 1, device)))
+        repeats[name] = max(1, int(TURN_SECONDS[device] / _seconds(step, 1, device)))
     samples: dict[str, list[float]] = {name: [] for name in steps}
     end, turns = time.perf_counter() + seconds, 0
     while turns < min_turns or time.perf_counter() < end:
@@ -44,14 +45,35 @@ def take_turns(
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def gpu_turns(
+    steps: Mapping[str, Step], seconds: Mapping[str, float], turns: int
+) -> dict[str, float]:
+    """Each step's median time on the GPU alone, as within a larger model or a CUDA graph.
+
+    The GPU spins while the host queues the work. `seconds` tells for how long it must.
+    """
+    samples: dict[str, list[float]] = {name: [] for name in steps}
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    for name, step in list(steps.items()) * turns:
+        repeats = 4 if seconds[name] < 1e-3 else 1
+        torch.cuda._sleep(int(GPU_CLOCK * (5e-4 + 1.5 * repeats * min(seconds[name], 2e-3))))
+        start.record()
+        for _ in range(repeats):
+            step()
+        end.record()
+        end.synchronize()
+        samples[name].append(start.elapsed_time(end) / 1e3 / repeats)
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
 def peak_bytes(step: Step, device: str = "cpu") -> int | None:
     """How far one call raises the memory in use, kernels' scratch included; None if unknown."""
-    gc.collect()
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         step()
         return torch.cuda.max_memory_allocated() - before
+    gc.collect()
     try:
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark

@@ -1,67 +1,75 @@
-"""What the Triton kernels share: tiles, products, launching and staged sums.
+"""What the Triton kernels share: tiles, products, staged sums and alarms.
 
-Model sizes are compile-time constants and the batch size is not, so a new batch compiles nothing.
+Model sizes and strides are compile-time constants and the batch size is not, so a new batch
+compiles nothing. Launchers use plain Python arithmetic: `triton.cdiv` takes microseconds there.
 """
 
-import contextlib
 import functools
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-INTERPRETED = triton.knobs.runtime.interpret
+from fastrec.ops._triton_launch import INTERPRETED
+from fastrec.ops._triton_launch import launch as launch
+
 MIN_DOT = 16  # the shortest side that tl.dot takes
-MAX_REGISTERS = 255
 PROGRAMS = 264  # two for each multiprocessor of an H100: what a split reduction aims for
+SPLIT = "bf16x6"
 
-kernel = triton.jit(do_not_specialize=["batch"])
-
-
-def launch(function: Any, programs: int, *args: Any, **constants: Any) -> None:
-    """Runs a kernel on a flat grid, the only axis that is not limited to 65,535 programs."""
-    if programs == 0:
-        return
-    if not INTERPRETED:
-        # Left to itself, the assembler spills a few bytes to reach a rounder register count.
-        function[(programs,)](*args, maxnreg=MAX_REGISTERS, **constants)
-        return
-    # The interpreter's bfloat16 arithmetic is wrong, so it gets float32 copies of the storage.
-    wide = [_widened(x) if getattr(x, "dtype", None) == torch.bfloat16 else x for x in args]
-    before = [x.clone() if x is not y else None for x, y in zip(wide, args, strict=True)]
-    with numpy.errstate(all="ignore"):  # a GPU would not warn of NaN either
-        function[(programs,)](*wide, **constants)
-    for original, copy, old in zip(args, wide, before, strict=True):
-        if old is not None and not torch.equal(copy.view(torch.int32), old.view(torch.int32)):
-            original.copy_(copy)
+kernel = triton.jit(do_not_specialize=["batch", "parts"])
 
 
-def _widened(tensor: Tensor) -> Tensor:
-    storage = tensor.new_empty(0).set_(tensor.untyped_storage())
-    return storage.float().as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+def cdiv(size: int, step: int) -> int:
+    return -(-size // step)
 
 
 def block(size: int, most: int, least: int = MIN_DOT) -> int:
     """The power of two that covers `size`, within limits."""
-    return max(least, min(most, triton.next_power_of_2(size)))
+    return max(least, min(most, 1 << max(size - 1, 0).bit_length()))
+
+
+def by_rows(tensor: Tensor) -> Tensor:
+    """`tensor` with strides that do not depend on the batch: a copy, unless that is outermost."""
+    if tensor.is_contiguous():
+        return tensor
+    row, *inner = tensor.stride()
+    return tensor if max(inner, default=0) <= max(row, 1) and row != 1 else tensor.contiguous()
 
 
 def precision() -> str:
-    """How float32 tiles are multiplied: as torch's own products are."""
-    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee"
+    """How float32 tiles are multiplied: in TF32 if torch's own products are, or else as three
+    bfloat16 pieces each, which hold all 24 bits and still run on the tensor cores."""
+    if torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32":
+        return "tf32"
+    return "ieee" if INTERPRETED else SPLIT
 
 
-def partial_sums(result: Tensor, tiles: int, steps: int) -> Tensor:
+def partial_sums(result: Tensor, tiles: int, steps: int, programs: int = PROGRAMS) -> Tensor:
     """Room for a parameter's gradient, summed in parts over `steps` blocks of the batch.
 
     Adding the parts afterwards, unlike atomics, gives the same bits on every run.
     """
-    parts = max(1, min(steps, PROGRAMS // max(tiles, 1)))
+    parts = max(1, min(steps, programs // max(tiles, 1)))
     return result.new_empty((parts, *result.shape), dtype=torch.float32)
+
+
+def add_parts(sums: Tensor, result: Tensor) -> None:
+    """The sum of `partial_sums`, into a contiguous `result`."""
+    size = result.numel()
+    width = 32 if size < 2**15 else 256  # small results come in many parts
+    launch(_add_parts, cdiv(size, width), sums, result, sums.shape[0], size, 1024 // width, width)
+
+
+@kernel
+def _add_parts(sums, result, parts, SIZE: tl.constexpr, PARTS: tl.constexpr, WIDTH: tl.constexpr):
+    at = span(tl.program_id(0), WIDTH)
+    total = tl.zeros((PARTS, WIDTH), tl.float32)
+    for step in range(tl.cdiv(parts, PARTS)):
+        total += load_tile(sums, span(step, PARTS), at, parts, SIZE, (SIZE, 1))
+    tl.store(result + at, tl.sum(total, 0), at < SIZE)
 
 
 class Alarm:
@@ -71,30 +79,36 @@ class Alarm:
     first call that finds the report, which on a GPU is usually the next one.
     """
 
+    _in_use: ClassVar[list[Any]] = []
+
     def __init__(self, message: str) -> None:
         self._message = message
 
     @functools.cached_property
-    def _report(self) -> Tensor:
-        """The offending value, and the limit plus 1; zeros until then."""
+    def _report(self) -> tuple[Tensor, Any]:
+        """The offending value, and the limit plus 1; zeros until then. Also as a NumPy view."""
         with torch.inference_mode(False):
-            return torch.zeros(
+            report = torch.zeros(
                 2, dtype=torch.int64, device="cpu", pin_memory=torch.cuda.is_available()
             )
+        self._in_use.append(report.numpy())
+        return report, report.numpy()
 
-    @contextlib.contextmanager
-    def armed(self) -> Iterator[Tensor]:
-        try:
-            yield self._report
-        finally:  # or a report would outlive another alarm's error, and fail a sound call
-            self._raise_report()
+    def armed(self) -> "Alarm":
+        """A context that gives the tensor for `sound_alarm`, and raises what it finds at exit."""
+        return self
 
-    def _raise_report(self) -> None:
-        if self._report.numpy()[1]:
+    def __enter__(self) -> Tensor:
+        return self._report[0]
+
+    def __exit__(self, *_: object) -> None:
+        view = self._report[1]
+        if view[1]:
             if torch.cuda.is_available():
                 torch.cuda.synchronize()  # so that the report is whole
-            value, limit = self._report.tolist()
-            self._report.zero_()
+            value, limit = view.tolist()
+            for other in self._in_use:  # or a second report of the same batch fails a sound call
+                other.fill(0)
             raise IndexError(self._message.format(value=value, limit=limit - 1))
 
 
@@ -130,10 +144,28 @@ def store_tile(pointer, rows, columns, height, width, tile):
 
 
 @triton.jit
+def _pieces(x):
+    finite = tl.where(tl.abs(x) < 3.38e38, x, 0.0)
+    high = finite.to(tl.bfloat16)
+    rest = finite - high.to(tl.float32)
+    middle = rest.to(tl.bfloat16)
+    return x.to(tl.bfloat16), high, middle, (rest - middle.to(tl.float32)).to(tl.bfloat16)
+
+
+@triton.jit
 def multiply_add(a, b, total, like, PRECISION: tl.constexpr):
     """total + a @ b, with the operands in the dtype that the pointer `like` holds."""
     dtype = like.dtype.element_ty
-    return tl.dot(a.to(dtype), b.to(dtype), total, input_precision=PRECISION)
+    if dtype == tl.float32 and PRECISION == "chain":
+        a0, a1, a2, a3 = _pieces(a.to(dtype))
+        b0, b1, b2, b3 = _pieces(b.to(dtype))
+        total = tl.dot(a2, b2, tl.dot(a3, b1, tl.dot(a1, b3, total)))
+        total = tl.dot(a0, b0, tl.dot(a2, b1, tl.dot(a1, b2, total)))
+    elif dtype == tl.float32:
+        total = tl.dot(a.to(dtype), b.to(dtype), total, input_precision=PRECISION)
+    else:
+        total = tl.dot(a.to(dtype), b.to(dtype), total)
+    return total
 
 
 @triton.jit

@@ -1,145 +1,146 @@
 """`fm_dense` in Triton, with each row's largest term set apart as in csrc/kernels/fm_dense.cpp."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops import _triton
-from fastrec.ops._triton import block, kernel, launch, load_tile, multiply_add, span, store_tile
+from fastrec.ops._triton import (
+    block,
+    by_rows,
+    cdiv,
+    kernel,
+    launch,
+    load_tile,
+    multiply_add,
+    span,
+    store_tile,
+)
 
-ROWS = 32  # few, so that a batch of 4,096 gives nearly every multiprocessor a program
-FEATURES = 32
+# Rows and features in a tile, warps and stages, by the bytes of a value.
+FORWARD = {2: (64, 64, 4, 3), 4: (64, 64, 4, 2)}
+BACKWARD = {2: (64, 64, 4, 2, 528), 4: (32, 64, 4, 2, 528)}
+RANK = 64
+
+
+@triton.jit
+def _squared_lengths(v, i, V: tl.constexpr, N: tl.constexpr, K: tl.constexpr, RANK: tl.constexpr):
+    total = tl.zeros((i.shape[0],), tl.float32)
+    for rank_block in range(triton.cdiv(K, RANK)):
+        factors = load_tile(v, i, span(rank_block, RANK), N, K, V).to(tl.float32)
+        total += tl.sum(factors * factors, 1)
+    return total
 
 
 @kernel
 def _forward(
-    z, z_strides, v, v_strides, lengths, out, rest, largest, batch,
-    N: tl.constexpr, K: tl.constexpr,
+    z, v, out, rest, largest, batch,
+    Z: tl.constexpr, V: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
     ROWS: tl.constexpr, FEATURES: tl.constexpr, RANK: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     rows = span(tl.program_id(0), ROWS)
-    best = tl.zeros((ROWS, FEATURES), tl.float32)
-    where = tl.zeros((ROWS, FEATURES), tl.int32)
+    lane = tl.arange(0, FEATURES)[None, :]
+    best = tl.full((ROWS,), -1, tl.int32)
+    place = tl.zeros((ROWS,), tl.int32)
     for step in range(triton.cdiv(N, FEATURES)):
         i = span(step, FEATURES)
-        values = load_tile(z, rows, i, batch, N, z_strides).to(tl.float32)
-        size = tl.abs(values) * tl.load(lengths + i, i < N, other=0.0)[None, :]
-        size = tl.where(size == size, size, float("inf"))
-        where = tl.where(size > best, i.to(tl.int32)[None, :], where)
-        best = tl.maximum(size, best)
-    place = tl.max(tl.where(best == tl.max(best, 1)[:, None], where, 0), 1).to(tl.int64)
-    apart = tl.load(z + rows * z_strides[0] + place * z_strides[1], rows < batch, other=0.0)
+        values = load_tile(z, rows, i, batch, N, Z).to(tl.float32)
+        size = values * tl.sqrt(_squared_lengths(v, i, V, N, K, RANK))[None, :]
+        # As integers, sizes keep their order with NaN on top. The last bits carry the lane.
+        bits = size.to(tl.int32, bitcast=True) & (2**31 - FEATURES)
+        top = tl.max(bits | (FEATURES - 1 - lane), 1)
+        place = tl.where(top > best, (step + 1) * FEATURES - 1 - top % FEATURES, place)
+        best = tl.maximum(top, best)
+    place = tl.minimum(place, N - 1)
+    apart = tl.load(z + rows * Z[0] + place.to(tl.int64) * Z[1], rows < batch, other=0.0)
     total = tl.zeros((ROWS,), tl.float32)
-    squares = tl.zeros((ROWS, FEATURES), tl.float32)
     for rank_block in range(triton.cdiv(K, RANK)):
         c = span(rank_block, RANK)
         sums = tl.zeros((ROWS, RANK), tl.float32)
         for step in range(triton.cdiv(N, FEATURES)):
             i = span(step, FEATURES)
-            values = load_tile(z, rows, i, batch, N, z_strides).to(tl.float32)
-            others = tl.where(i[None, :] == place[:, None], 0.0, values)
-            sums = multiply_add(others, load_tile(v, i, c, N, K, v_strides), sums, z, PRECISION)
-            if rank_block == 0:
-                size = others * tl.load(lengths + i, i < N, other=0.0)[None, :]
-                squares += size * size
-        term = apart.to(tl.float32)[:, None] * load_tile(v, place, c, N, K, v_strides)
+            values = load_tile(z, rows, i, batch, N, Z)
+            others = tl.where(lane == (place - step * FEATURES)[:, None], 0.0, values)
+            factors = load_tile(v, i, c, N, K, V)
+            sums = multiply_add(others, factors, sums, z, PRECISION)
+            wide, others = factors.to(tl.float32), others.to(tl.float32)
+            total -= tl.sum(others * tl.sum(wide * wide, 1)[None, :] * others, 1) / 2
+        term = apart.to(tl.float32)[:, None] * load_tile(v, place.to(tl.int64), c, N, K, V)
         total += tl.sum(tl.where((c < K)[None, :], sums * (sums / 2 + term), 0.0), 1)
         store_tile(rest, rows, c, batch, K, sums)
-    tl.store(out + rows, total - tl.sum(squares, 1) / 2, rows < batch)
+    tl.store(out + rows, total, rows < batch)
     tl.store(largest + rows, place, rows < batch)
 
 
-@triton.jit
-def _load_rows(grad, grad_stride, z, z_strides, largest, rows, i, batch, N):
-    """For each row: the gradient, the largest term's place, its z, and a tile of the other z."""
-    scale = tl.load(grad + rows * grad_stride, rows < batch, other=0.0).to(tl.float32)
-    place = tl.load(largest + rows, rows < batch, other=N)
-    inside = (place >= 0) & (place < N)
-    place = tl.where(inside, place, N)
-    apart = tl.load(z + rows * z_strides[0] + place * z_strides[1], inside, other=0.0)
-    values = load_tile(z, rows, i, batch, N, z_strides).to(tl.float32)
-    others = tl.where(i[None, :] == place[:, None], 0.0, values)
-    return scale[:, None], place, apart.to(tl.float32)[:, None], others
-
-
 @kernel
-def _backward_z(
-    grad, grad_stride, z, z_strides, v, v_strides, rest, largest, dz, batch,
-    N: tl.constexpr, K: tl.constexpr,
+def _backward(
+    grad, z, v, rest, largest, dz, dv_sums, batch, parts,
+    G: tl.constexpr, Z: tl.constexpr, V: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
     ROWS: tl.constexpr, FEATURES: tl.constexpr, RANK: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    rows = span(tl.program_id(0) // triton.cdiv(N, FEATURES), ROWS)
-    i = span(tl.program_id(0) % triton.cdiv(N, FEATURES), FEATURES)
-    scale, place, apart, others = _load_rows(
-        grad, grad_stride, z, z_strides, largest, rows, i, batch, N
-    )
-    total = tl.zeros((ROWS, FEATURES), tl.float32)
-    across = tl.zeros((ROWS,), tl.float32)
-    squares = tl.zeros((FEATURES,), tl.float32)
-    for rank_block in range(triton.cdiv(K, RANK)):
-        c = span(rank_block, RANK)
-        sums = load_tile(rest, rows, c, batch, K, (K, 1))
-        own = load_tile(v, place, c, N, K, v_strides).to(tl.float32)
-        factors = load_tile(v, c, i, K, N, (v_strides[1], v_strides[0])).to(tl.float32)
-        whole = tl.where((c < K)[None, :], sums + apart * own, 0.0)
-        total = multiply_add(whole, factors, total, z, PRECISION)
-        across += tl.sum(sums * own, 1)
-        squares += tl.sum(factors * factors, 0)
-    slope = tl.where(
-        i[None, :] == place[:, None], across[:, None], total - others * squares[None, :]
-    )
-    store_tile(dz, rows, i, batch, N, scale * slope)
-
-
-@triton.jit(do_not_specialize=["batch", "parts"])
-def _backward_v(
-    grad, grad_stride, z, z_strides, v, v_strides, rest, largest, dv_sums, parts, batch,
-    N: tl.constexpr, K: tl.constexpr,
-    ROWS: tl.constexpr, FEATURES: tl.constexpr, RANK: tl.constexpr, PRECISION: tl.constexpr,
-):  # fmt: skip
-    part, tile = tl.program_id(0) % parts, tl.program_id(0) // parts
-    i = span(tile // triton.cdiv(K, RANK), FEATURES)
-    c = span(tile % triton.cdiv(K, RANK), RANK)
+    # A program has a tile of dv and a share of the rows. Those of the first ranks also give dz.
+    RANKS: tl.constexpr = 1 if dv_sums is None else triton.cdiv(K, RANK)
+    own_block, tile = tl.program_id(0) % RANKS, tl.program_id(0) // RANKS
+    i, part = span(tile % triton.cdiv(N, FEATURES), FEATURES), tile // triton.cdiv(N, FEATURES)
+    c = span(own_block, RANK)
+    factors = load_tile(v, i, c, N, K, V)
+    lengths = _squared_lengths(v, i, V, N, K, RANK)
     total = tl.zeros((FEATURES, RANK), tl.float32)
-    squares = tl.zeros((FEATURES,), tl.float32)
+    squares = tl.zeros((ROWS, FEATURES), tl.float32)
     for step in range(part, tl.cdiv(batch, ROWS), parts):
         rows = span(step, ROWS)
-        scale, place, apart, others = _load_rows(
-            grad, grad_stride, z, z_strides, largest, rows, i, batch, N
-        )
-        sums = scale * load_tile(rest, rows, c, batch, K, (K, 1))
-        whole = sums + scale * apart * load_tile(v, place, c, N, K, v_strides)
-        total = multiply_add(tl.trans(others), whole, total, z, PRECISION)
-        only_largest = tl.where(i[:, None] == place[None, :], tl.trans(apart), 0.0)
-        total = multiply_add(only_largest, sums, total, z, PRECISION)
-        squares += tl.sum(scale * others * others, 0)
-    total -= squares[:, None] * load_tile(v, i, c, N, K, v_strides)
-    store_tile(dv_sums + part.to(tl.int64) * N * K, i, c, N, K, total)
+        scale = tl.load(grad + rows * G, rows < batch, other=0.0).to(tl.float32)[:, None]
+        place = tl.load(largest + rows, rows < batch, other=N)
+        place = tl.where((place >= 0) & (place < N), place, N)
+        apart = tl.load(z + rows * Z[0] + place * Z[1], place < N, other=0.0)
+        apart = apart.to(tl.float32)[:, None]
+        values = load_tile(z, rows, i, batch, N, Z)
+        chosen = i.to(tl.int32)[None, :] == place.to(tl.int32)[:, None]
+        others = tl.where(chosen, 0.0, values)
+        sums = load_tile(rest, rows, c, batch, K, (K, 1))
+        own = load_tile(v, place, c, N, K, V).to(tl.float32)
+        whole = tl.where((c < K)[None, :], sums + apart * own, 0.0)
+        if dv_sums is not None:
+            total = multiply_add(tl.trans(others), scale * whole, total, z, PRECISION)
+            only = tl.where(chosen, values, 0.0)
+            total = multiply_add(tl.trans(only), scale * sums, total, z, PRECISION)
+            squares += scale * others * others
+        if dz is not None:  # noqa: SIM102 (the first test is made when compiling)
+            if own_block == 0:
+                slope = tl.zeros((ROWS, FEATURES), tl.float32)
+                slope = multiply_add(whole, tl.trans(factors), slope, z, PRECISION)
+                across = tl.sum(sums * own, 1)
+                for rank_block in range(1, triton.cdiv(K, RANK)):
+                    more = span(rank_block, RANK)
+                    sums = load_tile(rest, rows, more, batch, K, (K, 1))
+                    own = load_tile(v, place, more, N, K, V).to(tl.float32)
+                    whole = tl.where((more < K)[None, :], sums + apart * own, 0.0)
+                    turned = tl.trans(load_tile(v, i, more, N, K, V))
+                    slope = multiply_add(whole, turned, slope, z, PRECISION)
+                    across += tl.sum(sums * own, 1)
+                slope = tl.where(chosen, across[:, None], slope - others * lengths[None, :])
+                store_tile(dz, rows, i, batch, N, scale * slope)
+    if dv_sums is not None:
+        total -= tl.sum(squares, 0)[:, None] * factors
+        store_tile(dv_sums + part.to(tl.int64) * N * K, i, c, N, K, total)
 
 
-def _sizes(z: Tensor, v: Tensor) -> tuple[int | str, ...]:
-    return (z.shape[0], *v.shape, ROWS, FEATURES, _rank_block(v), _triton.precision())
-
-
-def _rank_block(v: Tensor) -> int:
-    return block(v.shape[1], 64)
-
-
-def _zero_without_pairs(z: Tensor, v: Tensor, *results: Tensor | None) -> bool:
-    none = z.shape[1] < 2 or v.shape[1] == 0
+def _zero(*results: Tensor | None) -> None:
     for result in results:
-        if none and result is not None:
+        if result is not None:
             result.zero_()
-    return none
 
 
 def forward(z: Tensor, v: Tensor, *results: Tensor) -> None:
-    if _zero_without_pairs(z, v, *results):
-        return
-    lengths = torch.linalg.vector_norm(v, dim=1, dtype=torch.float32).contiguous()
-    programs = triton.cdiv(z.shape[0], ROWS)
-    launch(_forward, programs, z, z.stride(), v, v.stride(), lengths, *results, *_sizes(z, v))
+    z, batch, (features, rank) = by_rows(z), z.shape[0], v.shape
+    if features < 2 or rank == 0:  # no pairs
+        return _zero(*results)
+    rows, side, warps, stages = FORWARD[z.element_size()]
+    launch(
+        _forward, cdiv(batch, rows), z, v, *results, batch, z.stride(), v.stride(), features, rank,
+        rows, block(features, side), block(rank, RANK), _triton.precision(),
+        num_warps=warps, num_stages=stages,
+    )  # fmt: skip
 
 
 def backward(
@@ -151,14 +152,20 @@ def backward(
     dz: Tensor | None,
     dv: Tensor | None,
 ) -> None:
-    if _zero_without_pairs(z, v, dz, dv):
-        return
-    given = (grad, grad.stride(0), z, z.stride(), v, v.stride(), rest.contiguous(), largest)
-    steps, feature_blocks = triton.cdiv(z.shape[0], ROWS), triton.cdiv(z.shape[1], FEATURES)
-    if dz is not None:
-        launch(_backward_z, steps * feature_blocks, *given, dz, *_sizes(z, v))
+    z, batch, (features, rank) = by_rows(z), z.shape[0], v.shape
+    if features < 2 or rank == 0:
+        return _zero(dz, dv)
+    rows, side, warps, stages, programs = BACKWARD[z.element_size()]
+    side, ranks, parts = block(features, side), block(rank, RANK), cdiv(batch, rows)
+    tiles, sums = cdiv(features, side), None
     if dv is not None:
-        tiles = feature_blocks * triton.cdiv(v.shape[1], _rank_block(v))
-        sums = _triton.partial_sums(dv, tiles, steps)
-        launch(_backward_v, tiles * len(sums), *given, sums, len(sums), *_sizes(z, v))
-        dv.copy_(sums.sum(0))
+        tiles *= cdiv(rank, ranks)
+        sums = _triton.partial_sums(dv, tiles, min(parts, batch // (2 * rank)), programs)
+        parts = sums.shape[0]
+    launch(
+        _backward, tiles * parts, grad, z, v, rest.contiguous(), largest.contiguous(), dz, sums,
+        batch, parts, grad.stride(0), z.stride(), v.stride(), features, rank, rows, side, ranks,
+        _triton.precision(), num_warps=warps, num_stages=stages,
+    )  # fmt: skip
+    if sums is not None and dv is not None:
+        _triton.add_parts(sums, dv)

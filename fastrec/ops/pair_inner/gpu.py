@@ -1,62 +1,158 @@
-"""`pair_inner` in Triton: each row's Gram matrix on the tensor cores, stored as its triangle."""
+"""`pair_inner` in Triton: each row's Gram matrix on the tensor cores, stored as its triangle.
+
+A warp takes a row, in squares of 16 fields. `ipnn` uses the same kernels with the diagonal.
+"""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops import _triton
-from fastrec.ops._triton import block, launch, load_tile, multiply_add, pair_index, span, store_tile
+from fastrec.ops._triton import (
+    block,
+    by_rows,
+    cdiv,
+    launch,
+    load_tile,
+    multiply_add,
+    pair_index,
+    span,
+    store_tile,
+)
+
+# Fields and dimensions in a tile, and warps, by the bytes of a value.
+FORWARD = {2: (16, 64, 1), 4: (16, 32, 1)}
+BACKWARD = {2: (16, 64, 1), 4: (16, 32, 1)}
+UNROLLED = 4  # blocks of fields, up to which all squares of a row are laid out in the code
+
+
+@triton.jit
+def _place(i, j, N: tl.constexpr, DIAGONAL: tl.constexpr):
+    """The pairs i <= j of N fields are the pairs i < j + 1 of N + 1."""
+    if N > 2**15:
+        i, j = i.to(tl.int64), j.to(tl.int64)
+    return pair_index(tl.minimum(i, j), tl.maximum(i, j) + DIAGONAL, N + DIAGONAL)
+
+
+@triton.jit
+def _square(row, i_block, j_block, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr,
+            FIELDS: tl.constexpr, DIMS: tl.constexpr, PRECISION: tl.constexpr):  # fmt: skip
+    total = tl.zeros((FIELDS, FIELDS), tl.float32)
+    for m_block in range(triton.cdiv(M, DIMS)):
+        m = span(m_block, DIMS)
+        first = load_tile(row, span(i_block, FIELDS), m, N, M, (F[1], F[2]))
+        second = load_tile(row, span(j_block, FIELDS), m, N, M, (F[1], F[2]))
+        total = multiply_add(first, tl.trans(second), total, row, PRECISION)
+    return total
+
+
+@triton.jit
+def _store_square(out, i_block, j_block, square, N: tl.constexpr, DIAGONAL: tl.constexpr):
+    i = (tl.arange(0, square.shape[0]) + i_block * square.shape[0])[:, None]
+    j = (tl.arange(0, square.shape[0]) + j_block * square.shape[0])[None, :]
+    start = _place(i, i + 1 - DIAGONAL, N, DIAGONAL) - (i + 1 - DIAGONAL)
+    tl.store(out + start + j, square, (i < j + DIAGONAL) & (j < N))
 
 
 @triton.jit
 def _forward(
-    f, strides, out, N: tl.constexpr, M: tl.constexpr,
-    FIELDS: tl.constexpr, DIMS: tl.constexpr, PRECISION: tl.constexpr,
+    f, out, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr,
+    DIAGONAL: tl.constexpr, FIELDS: tl.constexpr, DIMS: tl.constexpr, UNROLL: tl.constexpr,
+    PRECISION: tl.constexpr,
 ):  # fmt: skip
     b = tl.program_id(0).to(tl.int64)
-    row = f + b * strides[0]
-    for i_block in range(triton.cdiv(N, FIELDS)):
-        for j_block in range(i_block, triton.cdiv(N, FIELDS)):
-            i, j = span(i_block, FIELDS), span(j_block, FIELDS)
-            total = tl.zeros((FIELDS, FIELDS), tl.float32)
-            for m_block in range(triton.cdiv(M, DIMS)):
-                m = span(m_block, DIMS)
-                first = load_tile(row, i, m, N, M, (strides[1], strides[2]))
-                second = load_tile(row, m, j, M, N, (strides[2], strides[1]))
-                total = multiply_add(first, second, total, f, PRECISION)
-            pair = b * (N * (N - 1) // 2) + pair_index(i[:, None], j[None, :], N)
-            tl.store(out + pair, total, (i[:, None] < j[None, :]) & (j < N)[None, :])
+    f += b * F[0]
+    out += b * WIDTH
+    BLOCKS: tl.constexpr = triton.cdiv(N, FIELDS)
+    if UNROLL:  # every load before the first store, so that each tile is loaded once
+        squares = ()
+        for i in tl.static_range(BLOCKS):
+            for j in tl.static_range(i + 1):
+                squares += (_square(f, j, i, F, N, M, FIELDS, DIMS, PRECISION),)
+        for i in tl.static_range(BLOCKS):
+            for j in tl.static_range(i + 1):
+                _store_square(out, j, i, squares[i * (i + 1) // 2 + j], N, DIAGONAL)
+    else:
+        for i in range(BLOCKS):
+            for j in range(i, BLOCKS):
+                square = _square(f, i, j, F, N, M, FIELDS, DIMS, PRECISION)
+                _store_square(out, i, j, square, N, DIAGONAL)
+    if DIAGONAL:
+        padding = N * (N + 1) // 2 + tl.arange(0, 16)
+        tl.store(out + padding, 0.0, padding < WIDTH)
+
+
+@triton.jit
+def _slope(grad, row, i_block, m, G: tl.constexpr, F: tl.constexpr, N: tl.constexpr,
+           M: tl.constexpr, DIAGONAL: tl.constexpr, FIELDS: tl.constexpr, UNROLL: tl.constexpr,
+           PRECISION: tl.constexpr):  # fmt: skip
+    i = (i_block * FIELDS + tl.arange(0, FIELDS))[:, None]
+    total = tl.zeros((FIELDS, m.shape[0]), tl.float32)
+    BLOCKS: tl.constexpr = triton.cdiv(N, FIELDS)
+    for j_block in tl.range(BLOCKS, loop_unroll_factor=BLOCKS if UNROLL else 1):
+        j = (j_block * FIELDS + tl.arange(0, FIELDS))[None, :]
+        real = ((i != j) | (DIAGONAL == 1)) & (i < N) & (j < N)
+        scales = tl.load(grad + _place(i, j, N, DIAGONAL).to(tl.int64) * G[1], real, other=0.0)
+        others = load_tile(row, span(j_block, FIELDS), m, N, M, (F[1], F[2]))
+        total = multiply_add(scales, others, total, grad, PRECISION)
+    return 2 * total if DIAGONAL else total
 
 
 @triton.jit
 def _backward(
-    grad, grad_strides, f, strides, df, N: tl.constexpr, M: tl.constexpr,
-    FIELDS: tl.constexpr, DIMS: tl.constexpr, PRECISION: tl.constexpr,
+    grad, f, df, G: tl.constexpr, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr,
+    DIAGONAL: tl.constexpr, FIELDS: tl.constexpr, DIMS: tl.constexpr, UNROLL: tl.constexpr,
+    PRECISION: tl.constexpr,
 ):  # fmt: skip
-    b = tl.program_id(0).to(tl.int64) // triton.cdiv(M, DIMS)
+    b = (tl.program_id(0) // triton.cdiv(M, DIMS)).to(tl.int64)
     m = span(tl.program_id(0) % triton.cdiv(M, DIMS), DIMS)
-    for i_block in range(triton.cdiv(N, FIELDS)):
-        i = span(i_block, FIELDS)
-        total = tl.zeros((FIELDS, DIMS), tl.float32)
-        for j_block in range(triton.cdiv(N, FIELDS)):
-            j = span(j_block, FIELDS)
-            real = (i[:, None] != j[None, :]) & (i < N)[:, None] & (j < N)[None, :]
-            pair = b * grad_strides[0] + pair_index(i[:, None], j[None, :], N) * grad_strides[1]
-            others = load_tile(f + b * strides[0], j, m, N, M, (strides[1], strides[2]))
-            total = multiply_add(tl.load(grad + pair, real, other=0.0), others, total, f, PRECISION)
-        store_tile(df + b * N * M, i, m, N, M, total)
+    grad += b * G[0]
+    f += b * F[0]
+    df += b * N * M
+    BLOCKS: tl.constexpr = triton.cdiv(N, FIELDS)
+    if UNROLL:
+        slopes = ()
+        for i in tl.static_range(BLOCKS):
+            slopes += (_slope(grad, f, i, m, G, F, N, M, DIAGONAL, FIELDS, True, PRECISION),)
+        for i in tl.static_range(BLOCKS):
+            store_tile(df, span(i, FIELDS), m, N, M, slopes[i])
+    else:
+        for i in range(BLOCKS):
+            slope = _slope(grad, f, i, m, G, F, N, M, DIAGONAL, FIELDS, False, PRECISION)
+            store_tile(df, span(i, FIELDS), m, N, M, slope)
 
 
-def _sizes(f: Tensor) -> tuple[int, int, int, int, str]:
-    _, fields, dim = f.shape
-    return fields, dim, block(fields, 16), block(dim, 32), _triton.precision()
+def _layout(f: Tensor) -> tuple[tuple[int, ...], int, int]:
+    """Strides, fields and dimensions. A matrix has one dimension."""
+    shape = f.shape
+    return (f.stride(), shape[1], shape[2]) if len(shape) == 3 else ((*f.stride(), 1), shape[1], 1)
+
+
+def gram(f: Tensor, out: Tensor, diagonal: bool) -> None:
+    """With the `diagonal`, `out` may have up to 16 more columns, which become zeros."""
+    strides, fields, dim = _layout(f)
+    side, dims, warps = FORWARD[f.element_size()]
+    side, dims = block(fields, side), block(dim, dims)
+    launch(
+        _forward, f.shape[0], f, out, strides, fields, dim, out.shape[1], int(diagonal),
+        side, dims, fields <= UNROLLED * side and dim <= dims, _triton.precision(), num_warps=warps,
+    )  # fmt: skip
+
+
+def gram_gradient(grad: Tensor, f: Tensor, df: Tensor, diagonal: bool) -> None:
+    """With the `diagonal`, `grad` is the triangle of a symmetric gradient of the whole matrix."""
+    strides, fields, dim = _layout(f)
+    side, dims, warps = BACKWARD[grad.element_size()]
+    side, dims = block(fields, side), block(dim, dims)
+    launch(
+        _backward, f.shape[0] * cdiv(dim, dims), grad, f, df, grad.stride(), strides, fields, dim,
+        int(diagonal), side, dims, fields <= UNROLLED * side, _triton.precision(), num_warps=warps,
+    )  # fmt: skip
 
 
 def forward(f: Tensor, out: Tensor) -> None:
-    launch(_forward, len(f), f, f.stride(), out, *_sizes(f), num_warps=1)
+    gram(by_rows(f), out, False)
 
 
 def backward(grad: Tensor, f: Tensor, df: Tensor) -> None:
-    sizes = _sizes(f)
-    programs = len(f) * triton.cdiv(f.shape[2], sizes[3])
-    launch(_backward, programs, grad, grad.stride(), f, f.stride(), df, *sizes, num_warps=1)
+    gram_gradient(by_rows(grad), by_rows(f), df, False)

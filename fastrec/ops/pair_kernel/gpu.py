@@ -1,6 +1,7 @@
-"""`pair_kernel` in Triton. A program takes a block of rows and one field, and visits its partners.
+"""`pair_kernel` in Triton. A program holds a block of rows and of fields j, and visits partners i.
 
-A pair's matrix maps the whole block in one product on the tensor cores.
+One product on the tensor cores maps partner i for the whole block of fields, into columns (a, j).
+With j innermost, the sum over a stays within a thread. The kernels are first laid out as such tiles.
 """
 
 import triton
@@ -8,143 +9,162 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops import _triton
-from fastrec.ops._triton import block, kernel, launch, load_tile, multiply_add, pair_index, span
-from fastrec.ops.pair_kernel.scalars import as_diagonal, diagonal_gradient
+from fastrec.ops._triton import (
+    block,
+    by_rows,
+    cdiv,
+    kernel,
+    launch,
+    load_tile,
+    multiply_add,
+    pair_index,
+    span,
+)
+from fastrec.ops.pair_kernel import gpu_weights
+from fastrec.ops.pair_kernel.scalars import as_diagonal
 
-ROWS = 64
+# Rows and columns of a tile, warps and stages, by the bytes of a value.
+FORWARD = {2: (64, 128, 4, 3), 4: (64, 128, 4, 2)}
+BACKWARD = {2: (64, 128, 4, 3), 4: (64, 128, 4, 2)}
 
 
 @triton.jit
-def _field(f, strides, rows, i, m, batch, M):
-    return load_tile(f + i * strides[1], rows, m, batch, M, (strides[0], strides[2]))
-
-
-@triton.jit
-def _mapped(f, strides, rows, i, weights, inward, outward, m, batch, M,
-            DIAGONAL: tl.constexpr, PRECISION: tl.constexpr):  # fmt: skip
-    """Field i times a pair's kernel, whose axes have the strides `inward` and `outward`."""
+def _arrange(
+    weights, tiles, W: tl.constexpr, N: tl.constexpr, M: tl.constexpr,
+    FIELDS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr, DIAGONAL: tl.constexpr,
+):  # fmt: skip
+    # tiles[j block, a block, i, c, (a, j)]; a diagonal has no axis c.
+    program = tl.program_id(0).to(tl.int64)
+    i, tile = program % N, program // N
+    column = tl.arange(0, DIMS * FIELDS)[None, :]
+    a = tile % triton.cdiv(M, DIMS) * DIMS + column // FIELDS
+    j = tile // triton.cdiv(M, DIMS) * FIELDS + column % FIELDS
+    source, real = weights + pair_index(i, j, N) * W[1], (i != j) & (j < N) & (a < M)
     if DIAGONAL:
-        scale = tl.load(weights + m * inward, m < M, other=0.0).to(tl.float32)
-        total = _field(f, strides, rows, i, m, batch, M).to(tl.float32) * scale[None, :]
+        tl.store(tiles + program * DIMS * FIELDS + column, tl.load(source + a * W[2], real, 0.0))
     else:
-        total = tl.zeros((rows.shape[0], m.shape[0]), tl.float32)
-        for step in range(triton.cdiv(M, 16)):
-            c = span(step, 16)
-            matrix = load_tile(weights, c, m, M, M, (inward, outward))
-            total = multiply_add(
-                _field(f, strides, rows, i, c, batch, M), matrix, total, f, PRECISION
-            )
-    return tl.where((m < M)[None, :], total, 0.0)  # 0 * inf is not 0
+        for step in range(triton.cdiv(M, DEPTH)):
+            c = span(step, DEPTH)[:, None]
+            # The kernel's last axis belongs to the earlier field of the two.
+            offsets = tl.where(i < j, a * W[0] + c * W[2], c * W[0] + a * W[2])
+            row = program * triton.cdiv(M, DEPTH) * DEPTH + c
+            values = tl.load(source + offsets, real & (c < M), other=0.0)
+            tl.store(tiles + row * DIMS * FIELDS + column, values)
+
+
+@triton.jit
+def _mapped(f, tiles, rows, i, j_block, a_block, batch, F: tl.constexpr, N: tl.constexpr,
+            M: tl.constexpr, FIELDS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr,
+            DIAGONAL: tl.constexpr, PRECISION: tl.constexpr):  # fmt: skip
+    """Field i through its kernels with a block of fields, as [rows, a, j]."""
+    field = f + tl.cast(i, tl.int64) * F[1]
+    tile = (tl.cast(j_block, tl.int64) * triton.cdiv(M, DIMS) + a_block) * N + i
+    column = tl.arange(0, DIMS * FIELDS)
+    if DIAGONAL:
+        values = load_tile(field, rows, span(a_block, DIMS), batch, M, (F[0], F[2]))
+        scales = tl.reshape(tl.load(tiles + tile * DIMS * FIELDS + column), (1, DIMS, FIELDS))
+        mapped = values.to(tl.float32)[:, :, None] * scales.to(tl.float32)
+    else:
+        total = tl.zeros((rows.shape[0], DIMS * FIELDS), tl.float32)
+        for step in range(triton.cdiv(M, DEPTH)):
+            c = span(step, DEPTH)
+            row = tile * triton.cdiv(M, DEPTH) * DEPTH + c
+            matrix = tl.load(tiles + row[:, None] * DIMS * FIELDS + column[None, :])
+            values = load_tile(field, rows, c, batch, M, (F[0], F[2]))
+            total = multiply_add(values, matrix, total, f, PRECISION)
+        mapped = tl.reshape(total, (rows.shape[0], DIMS, FIELDS))
+    return mapped
+
+
+@triton.jit
+def _held(f, b, j, a, batch, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr):
+    inside = (b < batch) & (j < N) & (a < M)
+    return tl.load(f + b * F[0] + j * F[1] + a * F[2], inside, other=0.0).to(tl.float32)
 
 
 @kernel
 def _forward(
-    f, strides, weights, weight_strides, out, batch, N: tl.constexpr, M: tl.constexpr,
-    ROWS: tl.constexpr, DIMS: tl.constexpr, DIAGONAL: tl.constexpr, PRECISION: tl.constexpr,
+    f, tiles, out, batch, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr, ROWS: tl.constexpr,
+    FIELDS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr, DIAGONAL: tl.constexpr,
+    PRECISION: tl.constexpr,
 ):  # fmt: skip
-    rows, i = span(tl.program_id(0) // N, ROWS), (tl.program_id(0) % N).to(tl.int64)
-    for j in range(i + 1, N):
-        pair = pair_index(i, j, N)
-        total = tl.zeros((ROWS, DIMS), tl.float32)
-        for m_block in range(triton.cdiv(M, DIMS)):
-            a = span(m_block, DIMS)
-            total += _field(f, strides, rows, j, a, batch, M) * _mapped(
-                f, strides, rows, i, weights + pair * weight_strides[1],
-                weight_strides[2], weight_strides[0], a, batch, M, DIAGONAL, PRECISION,
+    j_block = triton.cdiv(N, FIELDS) - 1 - tl.program_id(0) % triton.cdiv(N, FIELDS)
+    rows, j = span(tl.program_id(0) // triton.cdiv(N, FIELDS), ROWS), span(j_block, FIELDS)
+    b = rows[:, None, None]
+    first = _held(f, b, j[None, None, :], span(0, DIMS)[None, :, None], batch, F, N, M)
+    out += rows[:, None] * (N * (N - 1) // 2) + j[None, :]
+    for i in range(tl.minimum((j_block + 1) * FIELDS, N) - 1):
+        total = tl.zeros((ROWS, FIELDS), tl.float32)
+        for a_block in range(triton.cdiv(M, DIMS)):
+            a = span(a_block, DIMS)[None, :, None]
+            held = first if M <= DIMS else _held(f, b, j[None, None, :], a, batch, F, N, M)
+            mapped = _mapped(
+                f, tiles, rows, i, j_block, a_block, batch,
+                F, N, M, FIELDS, DIMS, DEPTH, DIAGONAL, PRECISION,
             )  # fmt: skip
-        tl.store(out + rows * (N * (N - 1) // 2) + pair, tl.sum(total, 1), rows < batch)
-
-
-@triton.jit
-def _scale(grad, strides, rows, pair, batch):
-    found = tl.load(grad + rows * strides[0] + pair * strides[1], rows < batch, other=0.0)
-    return found.to(tl.float32)[:, None]
+            total += tl.sum(tl.where(a < M, held * mapped, 0.0), 1)  # 0 * inf is not 0
+        start = pair_index(tl.cast(i, tl.int64), i + 1, N) - i - 1
+        tl.store(out + start, total, (rows < batch)[:, None] & ((j > i) & (j < N))[None, :])
 
 
 @kernel
-def _backward_f(
-    grad, grad_strides, f, strides, weights, weight_strides, df, batch,
-    N: tl.constexpr, M: tl.constexpr,
-    ROWS: tl.constexpr, DIMS: tl.constexpr, DIAGONAL: tl.constexpr, PRECISION: tl.constexpr,
+def _backward(
+    grad, f, tiles, df, batch, G: tl.constexpr, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr,
+    ROWS: tl.constexpr, FIELDS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr,
+    DIAGONAL: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    program = tl.program_id(0).to(tl.int64)
-    m = span(program % triton.cdiv(M, DIMS), DIMS)
-    rows, i = span(program // triton.cdiv(M, DIMS) // N, ROWS), program // triton.cdiv(M, DIMS) % N
-    total = tl.zeros((ROWS, DIMS), tl.float32)
-    for step in range(N - 1):
-        j = step + (step >= i).to(tl.int64)
-        pair = pair_index(i, j, N)
-        # The kernel's last axis belongs to the earlier field of the two.
-        inward = tl.where((j < i) | DIAGONAL, weight_strides[2], weight_strides[0])
-        outward = tl.where(j < i, weight_strides[0], weight_strides[2])
-        total += _scale(grad, grad_strides, rows, pair, batch) * _mapped(
-            f, strides, rows, j, weights + pair * weight_strides[1],
-            inward, outward, m, batch, M, DIAGONAL, PRECISION,
+    a_block, tile = tl.program_id(0) % triton.cdiv(M, DIMS), tl.program_id(0) // triton.cdiv(M, DIMS)
+    j_block = tile % triton.cdiv(N, FIELDS)
+    rows, j = span(tile // triton.cdiv(N, FIELDS), ROWS), span(j_block, FIELDS)
+    total = tl.zeros((ROWS, DIMS, FIELDS), tl.float32)
+    for i in range(N):
+        real = (j != i) & (j < N)
+        source = grad + rows[:, None] * G[0] + pair_index(i, j, N)[None, :] * G[1]
+        scale = tl.load(source, (rows < batch)[:, None] & real[None, :], other=0.0)
+        mapped = _mapped(
+            f, tiles, rows, i, j_block, a_block, batch,
+            F, N, M, FIELDS, DIMS, DEPTH, DIAGONAL, PRECISION,
         )  # fmt: skip
-    inside = (rows < batch)[:, None] & (m < M)[None, :]
-    tl.store(df + (rows[:, None] * N + i) * M + m[None, :], total, inside)
+        total = tl.where(real[None, None, :], total + scale.to(tl.float32)[:, None, :] * mapped, total)
+    b, a = rows[:, None, None], span(a_block, DIMS)[None, None, :]
+    inside = (b < batch) & (j < N)[None, :, None] & (a < M)
+    tl.store(df + (b * N + j[None, :, None]) * M + a, tl.permute(total, (0, 2, 1)), inside)
 
 
-@triton.jit(do_not_specialize=["batch", "parts"])
-def _backward_kernel(
-    grad, grad_strides, f, strides, sums, parts, batch, N: tl.constexpr, M: tl.constexpr,
-    ROWS: tl.constexpr, DIMS: tl.constexpr, DIAGONAL: tl.constexpr, PRECISION: tl.constexpr,
-):  # fmt: skip
-    program = tl.program_id(0).to(tl.int64)
-    part, i, j = program % parts, program // parts // N, program // parts % N
-    pair = pair_index(i, j, N)
-    if i < j:
-        for tile in range(triton.cdiv(M, DIMS) * (1 if DIAGONAL else triton.cdiv(M, DIMS))):
-            a, c = span(tile % triton.cdiv(M, DIMS), DIMS), span(tile // triton.cdiv(M, DIMS), DIMS)
-            matrix = tl.zeros((DIMS, DIMS), tl.float32)
-            diagonal = tl.zeros((ROWS, DIMS), tl.float32)
-            for step in range(part, tl.cdiv(batch, ROWS), parts):
-                rows = span(step, ROWS)
-                second = _scale(grad, grad_strides, rows, pair, batch) * _field(
-                    f, strides, rows, j, a, batch, M
-                )
-                if DIAGONAL:
-                    diagonal += second * _field(f, strides, rows, i, a, batch, M)
-                else:
-                    first = _field(f, strides, rows, i, c, batch, M)
-                    matrix = multiply_add(tl.trans(second), first, matrix, f, PRECISION)
-            if DIAGONAL:
-                tl.store(
-                    sums + (part * (N * (N - 1) // 2) + pair) * M + a, tl.sum(diagonal, 0), a < M
-                )
-            else:
-                offsets = ((part * M + a[:, None]) * (N * (N - 1) // 2) + pair) * M + c[None, :]
-                tl.store(sums + offsets, matrix, (a < M)[:, None] & (c < M)[None, :])
-
-
-def _sizes(f: Tensor, weights: Tensor) -> tuple[int | str, ...]:
-    return (*f.shape, ROWS, _dims(f), weights.dim() == 2, _triton.precision())
-
-
-def _dims(f: Tensor) -> int:
-    return block(f.shape[2], 32)
-
-
-def _operands(f: Tensor, weights: Tensor) -> tuple[Tensor | tuple[int, ...], ...]:
-    return f, f.stride(), weights, (0, *as_diagonal(weights, f).stride())[-3:]
+def _arranged(f: Tensor, weights: Tensor, columns: int) -> tuple[Tensor, int, int, tuple[int, ...]]:
+    """The kernels as tiles, the numbers of blocks of j and of a, and the tiles' constants."""
+    (_, fields, dim), diagonal = f.shape, weights.dim() == 2
+    dims, depth = block(dim, 32, least=4), block(dim, 32)
+    side = block(fields, min(16, columns // dims), least=4)
+    j_blocks, a_blocks = cdiv(fields, side), cdiv(dim, dims)
+    count, height = j_blocks * a_blocks * fields, 1 if diagonal else cdiv(dim, depth) * depth
+    tiles, sides = f.new_empty(count * height * dims * side), (side, dims, depth, diagonal)
+    strides = (0, *as_diagonal(weights, f).stride()) if diagonal else weights.stride()
+    launch(_arrange, count, weights, tiles, strides, fields, dim, *sides)
+    return tiles, j_blocks, a_blocks, sides
 
 
 def forward(f: Tensor, weights: Tensor, out: Tensor) -> None:
-    programs = triton.cdiv(len(f), ROWS) * f.shape[1]
-    launch(_forward, programs, *_operands(f, weights), out, *_sizes(f, weights))
+    f = by_rows(f)
+    (batch, fields, dim), (rows, columns, warps, stages) = f.shape, FORWARD[f.element_size()]
+    tiles, j_blocks, _, sides = _arranged(f, weights, columns)
+    launch(
+        _forward, cdiv(batch, rows) * j_blocks, f, tiles, out, batch, f.stride(), fields, dim,
+        rows, *sides, _triton.precision(), num_warps=warps, num_stages=stages,
+    )  # fmt: skip
 
 
 def backward(
     grad: Tensor, f: Tensor, weights: Tensor, df: Tensor | None, dweights: Tensor | None
 ) -> None:
-    (batch, fields, dim), sizes = f.shape, _sizes(f, weights)
-    steps = triton.cdiv(batch, ROWS)
+    grad, f = by_rows(grad), by_rows(f)
+    if dweights is not None:
+        gpu_weights.backward(grad, f, dweights)
     if df is not None:
-        programs = steps * fields * triton.cdiv(dim, _dims(f))
-        launch(_backward_f, programs, grad, grad.stride(), *_operands(f, weights), df, *sizes)
-    with diagonal_gradient(dweights, f) as result:
-        if result is not None:
-            sums = _triton.partial_sums(result, grad.shape[1], steps)
-            given = (grad, grad.stride(), f, f.stride(), sums, len(sums))
-            launch(_backward_kernel, fields * fields * len(sums), *given, *sizes)
-            result.copy_(sums.sum(0))
+        (batch, fields, dim), (rows, columns, warps, stages) = f.shape, BACKWARD[f.element_size()]
+        tiles, j_blocks, a_blocks, sides = _arranged(f, weights, columns)
+        launch(
+            _backward, cdiv(batch, rows) * j_blocks * a_blocks, grad, f, tiles, df, batch,
+            grad.stride(), f.stride(), fields, dim, rows, *sides, _triton.precision(),
+            num_warps=warps, num_stages=stages,
+        )  # fmt: skip
