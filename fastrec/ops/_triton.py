@@ -17,7 +17,7 @@ from fastrec.ops._triton_launch import launch as launch
 
 MIN_DOT = 16  # the shortest side that tl.dot takes
 PROGRAMS = 264  # two for each multiprocessor of an H100: what a split reduction aims for
-SPLIT = "bf16x6"
+SPLIT = "pieces"
 
 kernel = triton.jit(do_not_specialize=["batch", "parts"])
 
@@ -144,28 +144,44 @@ def store_tile(pointer, rows, columns, height, width, tile):
 
 
 @triton.jit
+def _leading(x):
+    """The first 8 bits of float32 values as bfloat16, and exactly what is left."""
+    bits = x.to(tl.int32, bitcast=True)  # conversions run at an eighth of the rate of these
+    piece = (bits >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
+    return piece, x - (bits & -65536).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def _pieces(x):
-    finite = tl.where(tl.abs(x) < 3.38e38, x, 0.0)
-    high = finite.to(tl.bfloat16)
-    rest = finite - high.to(tl.float32)
-    middle = rest.to(tl.bfloat16)
-    return x.to(tl.bfloat16), high, middle, (rest - middle.to(tl.float32)).to(tl.bfloat16)
+    high, rest = _leading(x)
+    middle, rest = _leading(rest)
+    low, _ = _leading(rest)
+    return high, middle, low
 
 
 @triton.jit
 def multiply_add(a, b, total, like, PRECISION: tl.constexpr):
-    """total + a @ b, with the operands in the dtype that the pointer `like` holds."""
+    """total + a @ b, with the operands in the dtype that the pointer `like` holds.
+
+    `total` may be None. See `precision` for float32.
+    """
     dtype = like.dtype.element_ty
-    if dtype == tl.float32 and PRECISION == "chain":
-        a0, a1, a2, a3 = _pieces(a.to(dtype))
-        b0, b1, b2, b3 = _pieces(b.to(dtype))
-        total = tl.dot(a2, b2, tl.dot(a3, b1, tl.dot(a1, b3, total)))
-        total = tl.dot(a0, b0, tl.dot(a2, b1, tl.dot(a1, b2, total)))
-    elif dtype == tl.float32:
-        total = tl.dot(a.to(dtype), b.to(dtype), total, input_precision=PRECISION)
+    a, b = a.to(dtype), b.to(dtype)
+    if dtype != tl.float32:
+        result = tl.dot(a, b, total)
+    elif PRECISION != "pieces":
+        result = tl.dot(a, b, total, input_precision=PRECISION)
     else:
-        total = tl.dot(a.to(dtype), b.to(dtype), total)
-    return total
+        a1, a2, a3 = _pieces(a)
+        b1, b2, b3 = _pieces(b)
+        small = tl.dot(a2, b2, tl.dot(a3, b1, tl.dot(a1, b3)))
+        small = tl.dot(a2, b1, tl.dot(a1, b2, small))
+        # An infinity makes its small pieces NaN. The maximum drops that, and leaves the outcome
+        # to the leading pieces.
+        result = tl.dot(a1, b1, tl.maximum(small, -3e38))
+        if total is not None:
+            result += total  # apart, since the tensor cores round their sums towards zero
+    return result
 
 
 @triton.jit

@@ -4,6 +4,9 @@ Up to batches of some thousands, the host and not the GPU sets the pace. So Trit
 for each kind of call, and the kernel that it gave is then started directly.
 """
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy
@@ -27,13 +30,28 @@ class _Variants:
 
 
 _variants: dict[int, _Variants] = {}
+_collected: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("collected", default=None)
+
+
+@contextlib.contextmanager
+def compiling_only() -> Iterator[list[tuple[Any, Any]]]:
+    """Kernels are compiled and not run. Gives a list that fills with (function, build)."""
+    outer, collected = _collected.get(), []  # type: ignore[var-annotated]
+    token = _collected.set(collected if outer is None else outer)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 def launch(function: Any, programs: int, *args: Any, **constants: Any) -> None:
     """Runs a kernel on a flat grid, the only axis that is not limited to 65,535 programs."""
     if programs == 0:
         return
-    if INTERPRETED:
+    if (collected := _collected.get()) is not None:
+        if not INTERPRETED:
+            collected.append((function, build(function, args, constants)))
+    elif INTERPRETED:
         _interpret(function, programs, args, constants)
     else:
         _start(function, programs, args, constants)

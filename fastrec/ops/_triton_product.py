@@ -6,11 +6,12 @@ Unlike `torch.mm`, they use the tensor cores in full float32, mix dtypes, and su
 from collections.abc import Iterable
 
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops import _triton
-from fastrec.ops._triton import block, cdiv, kernel, launch, multiply_add, span, store_tile
+from fastrec.ops._triton import block, cdiv, launch, multiply_add, span, store_tile
 
 # Rows, columns and depth of a tile, warps and stages, by the operands' bytes.
 TILES = {2: (128, 128, 64, 8, 3), 4: (128, 64, 32, 4, 3)}
@@ -19,10 +20,10 @@ PROGRAMS = 264
 FREE_SCRATCH = 2**23  # values; below this a packed batch is never cut into chunks
 
 
-@kernel
+@triton.jit(do_not_specialize=["batch", "parts", "add"])
 def _product(
-    a, b, out, batch, parts, A: tl.constexpr, B: tl.constexpr,
-    HEIGHT: tl.constexpr, WIDTH: tl.constexpr, LENGTH: tl.constexpr, ADD: tl.constexpr,
+    a, b, out, batch, parts, add, A: tl.constexpr, B: tl.constexpr,
+    HEIGHT: tl.constexpr, WIDTH: tl.constexpr, LENGTH: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     # [height, length] @ [length, WIDTH], where the size given as None is the batch.
@@ -49,8 +50,9 @@ def _product(
         total = multiply_add(x, y, total, b, PRECISION)
         left += DEPTH * A[1]
         right += DEPTH * B[0]
-    if ADD:
-        total += _triton.load_tile(out, rows, columns, height, WIDTH, (WIDTH, 1))
+    if HEIGHT is not None:  # noqa: SIM102 (the first test is made when compiling)
+        if add != 0:
+            total += _triton.load_tile(out, rows, columns, height, WIDTH, (WIDTH, 1))
     store_tile(out, rows, columns, height, WIDTH, total)
 
 
@@ -61,8 +63,8 @@ def product(a: Tensor, b: Tensor, out: Tensor, transposed: bool = False) -> None
     columns = block(width, columns)
     launch(
         _product, cdiv(batch, rows) * cdiv(width, columns),
-        a, b, out, batch, 1, a.stride(), b.stride()[:: -1 if transposed else 1],
-        None, width, length, False, rows, columns, block(length, depth), _triton.precision(),
+        a, b, out, batch, 1, 0, a.stride(), b.stride()[:: -1 if transposed else 1],
+        None, width, length, rows, columns, block(length, depth), _triton.precision(),
         num_warps=warps, num_stages=stages,
     )  # fmt: skip
 
@@ -79,8 +81,8 @@ def product_over_batch(a: Tensor, b: Tensor, sums: Tensor | None) -> Tensor:
         sums = a.new_empty((parts, height, width), dtype=torch.float32)
     parts = sums.shape[0]
     launch(
-        _product, tiles * parts, a, b, sums, batch, parts, a.stride()[::-1], b.stride(),
-        height, width, None, add, rows, columns, depth, _triton.precision(),
+        _product, tiles * parts, a, b, sums, batch, parts, int(add), a.stride()[::-1], b.stride(),
+        height, width, None, rows, columns, depth, _triton.precision(),
         num_warps=warps, num_stages=stages,
     )  # fmt: skip
     return sums

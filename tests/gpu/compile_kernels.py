@@ -5,12 +5,11 @@ Run as a module, in a process without TRITON_INTERPRET. Prints one line for each
 
 import argparse
 import importlib
-import itertools
 import re
 import subprocess
 import sys
 import tempfile
-from unittest import mock
+from pathlib import Path
 
 import torch
 import triton
@@ -20,11 +19,15 @@ from triton.runtime.jit import JITFunction
 import fastrec
 from fastrec.backend import current
 from fastrec.bench.cases import HEADLINE
+from fastrec.ops._triton_launch import compiling_only
 from tests.compare import evaluate
 from tests.ops.table import ENTRIES
 
 SHARED_LIMIT = 99 * 1024  # of consumer cards, the least among sm_80 and later
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+# Tiles are powers of two that cover a size, up to a limit. With every axis at each of these sizes,
+# a launcher chooses each side that it can, and at the last all its largest tiles together.
+LADDER = (1, 2, 3, 7, 16, 30, 64, 144)
 
 
 class AbsentCard:
@@ -53,32 +56,71 @@ def resources(kernel):
     return tuple(map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups()))
 
 
-def build(entry, sizes, dtype):
-    """The kernels that one forward and backward pass would launch."""
-    built, run = [], JITFunction.run
-
-    def only_compile(function, *args, warmup, **options):
-        built.append((function, run(function, *args, warmup=True, **options)))
-
-    with mock.patch.object(JITFunction, "run", only_compile):
-        evaluate(entry, entry.make(sizes, dtype))
-    return built
-
-
-def sizes_of(case, entry):
-    size = {"V": 20_000} | dict(zip(case.workload.axes, case.sizes, strict=True))
-    return tuple(size[axis] for axis in entry.axes)
+def build(entry, sizes, dtype, alone=None):
+    """The kernels that one forward and backward pass would launch, by their hashes."""
+    inputs = entry.make(sizes, dtype)
+    if alone is not None:
+        inputs = [x.requires_grad_(x.requires_grad and i == alone) for i, x in enumerate(inputs)]
+    with compiling_only() as built:
+        if any(x.requires_grad for x in inputs):
+            evaluate(entry, inputs)
+    return {kernel.hash: (function, kernel) for function, kernel in built}
 
 
-def problems(kernel, dtype, spilled, timed):
+def timed_sizes(entry):
+    found = []
+    for case in (c for c in HEADLINE if c.op == entry.op):
+        size = {"V": 20_000} | dict(zip(case.workload.axes, case.sizes, strict=True))
+        found.append(tuple(size[axis] for axis in entry.axes))
+    return list(dict.fromkeys(found))
+
+
+def plan(quick):
+    """(entry, sizes, dtype, the one input that needs a gradient, whether TF32 is asked for)"""
+    seen = set()
+    for entry in ENTRIES:
+        timed = timed_sizes(entry)
+        first = (entry.op, *entry.inputs.values()) not in seen  # and not another option of it
+        seen.add((entry.op, *entry.inputs.values()))
+        if quick:
+            shapes = [*timed[:1], *[entry.awkward[1]] * (entry.op == "ipnn")] or [entry.small]
+            yield from ((entry, sizes, torch.bfloat16, None, False) for sizes in shapes)
+            continue
+        for dtype in DTYPES:
+            shapes = [*timed, *entry.awkward[: 2 if first else 1]]
+            if first and dtype != torch.float16:  # whose tiles are those of bfloat16
+                shapes += [(3, *[size] * (len(entry.small) - 1)) for size in LADDER]
+            yield from ((entry, sizes, dtype, None, False) for sizes in shapes)
+        for sizes in [*timed[:1], (3, *[LADDER[-1]] * (len(entry.small) - 1))] if first else ():
+            yield entry, sizes, torch.float32, None, True
+        for alone in range(len(entry.inputs)) if first and len(entry.inputs) > 1 else ():
+            yield entry, (*timed, entry.small)[0], torch.float32, alone, False
+
+
+def problems(kernel, spilled, timed, tf32):
     if kernel.metadata.shared > SHARED_LIMIT:
         yield "too much shared memory"
     if spilled and timed:
         yield "spills registers"
-    if "tt.dot" in kernel.asm["ttir"] and dtype != torch.float32 and "mma" not in kernel.asm["ptx"]:
+    if "tt.dot" in kernel.asm["ttir"] and not re.search(r"mma\.sync|wgmma", kernel.asm["ptx"]):
         yield "no tensor cores"
-    if dtype == torch.float32 and "tf32" in kernel.asm["ptx"]:
+    if not tf32 and ".tf32" in kernel.asm["ptx"]:
         yield "uses TF32 unasked"
+
+
+def recompiling(entry):
+    """Kernels that a later batch size builds and the first did not."""
+    first, *later = (build(entry, (b, *entry.small[1:]), torch.float32) for b in (2, 1, 16, 5001))
+    return {kernel.name for built in later for key, (_, kernel) in built.items() if key not in first}
+
+
+def kernel_functions():
+    root = Path(fastrec.__file__).parent
+    for path in sorted([*root.glob("ops/*/gpu*.py"), *root.glob("ops/_triton*.py")]):
+        name = ".".join(path.relative_to(root.parent).with_suffix("").parts)
+        for function in vars(importlib.import_module(name)).values():
+            if isinstance(function, JITFunction) and "program_id" in function.src:
+                yield function
 
 
 def main():
@@ -88,30 +130,27 @@ def main():
     options = parser.parse_args()
     triton.runtime.driver.set_active(AbsentCard(options.capability))
     current.cpu, current.kernels = "triton", None
-    failed, seen = False, set()
-    for entry, dtype in itertools.product(ENTRIES, DTYPES[1:2] if options.quick else DTYPES):
-        timed = list(dict.fromkeys(sizes_of(c, entry) for c in HEADLINE if c.op == entry.op))
-        odd = [entry.awkward[0], (1,) * len(entry.small)]
-        for sizes in timed[:1] if options.quick else timed + odd:
-            for function, kernel in build(entry, sizes, dtype):
-                seen.add(function.fn)
+    failures, reported, functions = [], set(), set()
+    for entry, sizes, dtype, alone, tf32 in plan(options.quick):
+        torch.backends.cuda.matmul.fp32_precision = "tf32" if tf32 else "ieee"
+        for key, (function, kernel) in build(entry, sizes, dtype, alone).items():
+            if key not in reported:
+                reported.add(key)
+                functions.add(function.fn)
                 registers, spilled = resources(kernel)
-                found = list(problems(kernel, dtype, spilled, sizes in timed))
-                failed |= bool(found)
-                print(
-                    f"sm_{options.capability} {entry}.{kernel.name} {sizes} {dtype}: "
-                    f"{registers} registers, {spilled} B spilled,",
-                    f"{kernel.metadata.shared} B shared",
-                    *(f"FAILED: {problem}" for problem in found),
-                )
-    for name in fastrec.ops.__all__:
-        module = importlib.import_module(f"fastrec.ops.{name}.gpu")
-        for function in vars(module).values():
-            launched = isinstance(function, JITFunction) and "program_id" in function.src
-            if launched and function.fn not in seen:
-                failed = True
-                print(f"FAILED: {name}.{function.__name__} was never compiled")
-    sys.exit(failed)
+                name = f"{entry}.{kernel.name} {sizes} {dtype}{' as TF32' * tf32}"
+                found = problems(kernel, spilled, sizes in timed_sizes(entry), tf32)
+                failures += [f"{name}: {problem}" for problem in found]
+                shared = kernel.metadata.shared
+                print(f"{name}: {registers} registers, {spilled} B spilled, {shared} B shared")
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    for entry in () if options.quick else ENTRIES:
+        failures += [f"{entry}.{name}: built again for a new batch" for name in recompiling(entry)]
+    failures += [f"{f.fn.__module__}.{f.__name__}: never compiled"
+                 for f in kernel_functions() if f.fn not in functions]  # fmt: skip
+    print(f"Triton {triton.__version__}, sm_{options.capability}: {len(reported)} kernels")
+    print(*(f"FAILED: {failure}\n" for failure in failures), sep="", end="")
+    sys.exit(bool(failures))
 
 
 if __name__ == "__main__":

@@ -107,8 +107,7 @@ def _backward(
             squares += scale * others * others
         if dz is not None:  # noqa: SIM102 (the first test is made when compiling)
             if own_block == 0:
-                slope = tl.zeros((ROWS, FEATURES), tl.float32)
-                slope = multiply_add(whole, tl.trans(factors), slope, z, PRECISION)
+                slope = multiply_add(whole, tl.trans(factors), None, z, PRECISION)
                 across = tl.sum(sums * own, 1)
                 for rank_block in range(1, triton.cdiv(K, RANK)):
                     more = span(rank_block, RANK)

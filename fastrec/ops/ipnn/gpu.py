@@ -51,7 +51,8 @@ def _forward(
         total = tl.zeros((UNITS, ROWS), tl.float32)
         for m_block in range(triton.cdiv(M, DIMS)):
             m = tl.cast(m_block, tl.int64) * DIMS + column % DIMS
-            sums = tl.zeros((UNITS, ROWS * DIMS), tl.float32)
+            values = _columns(f, last, b, m, batch, F, N, M)
+            sums = multiply_add(last_weights, values, None, f, PRECISION)
             if BEFORE > 0:
                 values = _columns(f, first, b, m, batch, F, N, M)
                 sums = multiply_add(first_weights, values, sums, f, PRECISION)
@@ -62,8 +63,6 @@ def _forward(
                     sums = multiply_add(
                         weights, _columns(f, i, b, m, batch, F, N, M), sums, f, PRECISION
                     )
-            values = _columns(f, last, b, m, batch, F, N, M)
-            sums = multiply_add(last_weights, values, sums, f, PRECISION)
             if M % DIMS != 0:
                 sums = tl.where((m < M)[None, :], sums, 0.0)  # 0 * inf is not 0
             total += tl.sum(tl.reshape(sums * sums, (UNITS, ROWS, DIMS)), 2)

@@ -29,8 +29,7 @@ def _place(a, c, M):
 
 
 @triton.jit
-def _fold(weight, folded, W: tl.constexpr, M: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr):
-    at = span(tl.program_id(0), WEIGHTS)
+def _fold(weight, folded, at, W, M: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr):
     a, c = _pair(at % WIDTH, M)
     inside = (at // WIDTH < D) & (at % WIDTH < M * (M + 1) // 2)
     unit = weight + at // WIDTH * W[0]
@@ -46,7 +45,7 @@ def _pack(
     ROWS: tl.constexpr, DIMS: tl.constexpr, UNROLL: tl.constexpr,
 ):  # fmt: skip
     if tl.program_id(0) < folders:
-        _fold(weight, folded, W, M, D, WIDTH)
+        _fold(weight, folded, span(tl.program_id(0), WEIGHTS), W, M, D, WIDTH)
     else:
         rows = span(tl.program_id(0) - folders, ROWS)
         if f is not None:

@@ -42,7 +42,7 @@ def _square(row, i_block, j_block, F: tl.constexpr, N: tl.constexpr, M: tl.const
         m = span(m_block, DIMS)
         first = load_tile(row, span(i_block, FIELDS), m, N, M, (F[1], F[2]))
         second = load_tile(row, span(j_block, FIELDS), m, N, M, (F[1], F[2]))
-        total = multiply_add(first, tl.trans(second), total, row, PRECISION)
+        total = multiply_add(first, tl.trans(second), total if M > DIMS else None, row, PRECISION)
     return total
 
 

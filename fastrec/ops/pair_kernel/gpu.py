@@ -71,7 +71,7 @@ def _mapped(f, tiles, rows, i, j_block, a_block, batch, F: tl.constexpr, N: tl.c
             row = tile * triton.cdiv(M, DEPTH) * DEPTH + c
             matrix = tl.load(tiles + row[:, None] * DIMS * FIELDS + column[None, :])
             values = load_tile(field, rows, c, batch, M, (F[0], F[2]))
-            total = multiply_add(values, matrix, total, f, PRECISION)
+            total = multiply_add(values, matrix, total if M > DEPTH else None, f, PRECISION)
         mapped = tl.reshape(total, (rows.shape[0], DIMS, FIELDS))
     return mapped
 

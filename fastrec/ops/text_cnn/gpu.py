@@ -16,7 +16,7 @@ from fastrec.ops import _triton
 from fastrec.ops._triton import block, cdiv, launch, load_tile, multiply_add, span
 from fastrec.ops._triton_product import product
 from fastrec.ops.text_cnn.gpu_backward import backward as backward
-from fastrec.ops.text_cnn.gpu_words import by_taps, dense, projects_table, text_length, words_at
+from fastrec.ops.text_cnn.gpu_words import by_either_route, by_taps, dense, text_length, words_at
 
 # Positions, filters and channels in a tile, warps and stages; for the convolution, by bytes.
 PROJECTED = 32, 128, 0, 8, 1
@@ -61,16 +61,18 @@ def _forward(
         total = tl.zeros((POSITIONS, FILTERS), tl.float32)
         for t in tl.range(T, loop_unroll_factor=min(T, 5) if weight is None else 1):
             words = words_at(tokens, row, p + t - LEFT, length, columns, V)
-            words = tl.where(words < 0, V, words)
+            vectors = table + words.to(tl.int64)[:, None] * TABLE[0]
             if weight is None:
-                total += load_tile(table + t * F, words, f, V, F, TABLE)
+                inside = (words < V)[:, None] & (f < F)[None, :]
+                total += tl.load(vectors + t * F + f[None, :], inside, other=0.0)
             else:
                 tap = tl.zeros((POSITIONS, FILTERS), tl.float32)
                 for c_block in range(triton.cdiv(C, DEPTH)):
                     c = span(c_block, DEPTH)
                     filters = load_tile(weight + tl.cast(t, tl.int64) * F * C, c, f, C, F, (1, C))
-                    vectors = load_tile(table, words, c, V, C, TABLE)
-                    tap = multiply_add(vectors, filters, tap, weight, PRECISION)
+                    inside = (words < V)[:, None] & (c < C)[None, :]
+                    values = tl.load(vectors + c[None, :] * TABLE[1], inside, other=0.0)
+                    tap = multiply_add(values, filters, tap, weight, PRECISION)
                 total += tl.where((words < V)[:, None], tap, 0.0)  # 0 * inf is not 0
         better = ~(total <= best) & (best == best) & (p < positions)[:, None]
         best, winner = tl.where(better, total, best), tl.where(better, p[:, None], winner)
@@ -82,13 +84,17 @@ def _forward(
     tl.store(where + row * F + f, tl.where(silent, -1, first), f < F)
 
 
-def forward(tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any) -> None:
+def forward(*args: Any) -> None:
+    by_either_route(_run, *args)
+
+
+def _run(projected: bool, tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any) -> None:
     bias, lengths, left, right, _, out, where = rest
     (batch, columns), (filters, channels, taps) = tokens.shape, weight.shape
     words, table = table.shape[0], _triton.by_rows(table)
     matrix: Tensor | None = by_taps(weight)
     tile = CONVOLVED[weight.element_size()]
-    if projects_table(tokens, table, weight):
+    if projected:
         projections = weight.new_empty((words, taps * filters), dtype=torch.float32)
         product(table, matrix, projections, transposed=True)  # type: ignore[arg-type]
         table, matrix, tile = projections, None, PROJECTED

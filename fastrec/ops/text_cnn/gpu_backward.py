@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fastrec.ops._triton import block, by_rows, cdiv, launch, load_tile, span
 from fastrec.ops._triton_product import product
-from fastrec.ops.text_cnn.gpu_words import by_taps, dense, projects_table, text_length, words_at
+from fastrec.ops.text_cnn.gpu_words import by_either_route, by_taps, dense, text_length, words_at
 
 WEIGHT = 64, 64, 4, 1  # uses and channels in a tile, warps and stages
 SCATTER = 128, 4  # uses that are compared with each other in one step, and warps
@@ -26,7 +26,7 @@ _kernel = triton.jit(do_not_specialize=["batch", "columns", "V", "frozen"])
 @triton.jit
 def _uses(grad, tokens, lengths, where, rows, f, t, batch, columns, V,
           G: tl.constexpr, F: tl.constexpr, LEFT: tl.constexpr):  # fmt: skip
-    """Each use's word, or -1, and its window's gradient."""
+    """Each use's word, or V, and its window's gradient."""
     place = tl.load(where + rows * F + f, rows < batch, other=-1)
     length = text_length(lengths, rows, rows < batch, columns)
     word = words_at(tokens, rows, place + t - LEFT, tl.where(place >= 0, length, 0), columns, V)
@@ -48,8 +48,8 @@ def _backward_weight(
     for step in range(tl.cdiv(batch, USES)):
         rows = span(step, USES)
         word, scale = _uses(grad, tokens, lengths, where, rows, f, t, batch, columns, V, G, F, LEFT)
-        vectors = load_tile(table, tl.where(word < 0, V, word), c, V, C, TABLE)
-        total += tl.where(word < 0, 0.0, scale)[:, None] * vectors
+        vectors = load_tile(table, word.to(tl.int64), c, V, C, TABLE)
+        total += tl.where(word < V, scale, 0.0)[:, None] * vectors
         scales += scale
     if dweight is not None:
         tl.store(dweight + (f * C + c) * T + t, tl.sum(total, 0), c < C)
@@ -71,8 +71,8 @@ def _scatter(
         )  # fmt: skip
         same = word.to(tl.int32)[:, None] == word.to(tl.int32)[None, :]
         first = tl.min(tl.where(same, lane[:, None], USES), 0) == lane
-        adds = first & (word >= 0) & (word != frozen)
-        target = slopes + word * (T * F) + tap
+        adds = first & (word < V) & (word != frozen)
+        target = slopes + word.to(tl.int64) * (T * F) + tap
         total = tl.load(target, adds) + tl.sum(tl.where(same, scale[:, None], 0.0), 0)
         tl.debug_barrier()  # several threads may hold one value: all read before one writes
         tl.store(target, total, adds)
@@ -87,7 +87,7 @@ def _list_uses(
     use = span(tl.program_id(0), SIZE)  # in [B, T, F]
     rows, f, t = use // (T * F), use % F, use // F % T
     word, scale = _uses(grad, tokens, lengths, where, rows, f, t, batch, columns, V, G, F, LEFT)
-    tl.store(words + use, tl.where(word == frozen, -1, word), rows < batch)
+    tl.store(words + use, tl.where((word == frozen) | (word == V), -1, word), rows < batch)
     tl.store(scales + use, scale, rows < batch)
 
 
@@ -118,20 +118,28 @@ def backward(grad: Tensor, tokens: Tensor, table: Tensor, weight: Tensor, *rest:
     _, lengths, where, left, _, padding_idx, _, dtable, dweight, dbias, _ = rest
     words, (filters, channels, taps) = table.shape[0], weight.shape
     grad, table = by_rows(grad), by_rows(table)
-    given = grad, tokens.contiguous(), dense(lengths), where.contiguous(), *tokens.shape, words
-    sizes = grad.stride(), filters, taps, left
+    tokens, lengths, where = tokens.contiguous(), dense(lengths), where.contiguous()
     if dweight is not None or dbias is not None:
         uses, side, warps, stages = WEIGHT
         width = 0 if dweight is None else channels
         side = block(width, side)
         launch(
-            _backward_weight, filters * taps * max(1, cdiv(width, side)), *given, table, dweight,
-            dbias, *sizes, table.stride(), width, uses, side, num_warps=warps, num_stages=stages,
+            _backward_weight, filters * taps * max(1, cdiv(width, side)),
+            grad, tokens, lengths, where, *tokens.shape, words, table, dweight, dbias,
+            grad.stride(), filters, taps, left, table.stride(), width, uses, side,
+            num_warps=warps, num_stages=stages,
         )  # fmt: skip
-    if dtable is None:
-        return
-    frozen = -1 if padding_idx is None else padding_idx % words
-    if projects_table(tokens, table, weight) and words < 2**31:
+    if dtable is not None:
+        frozen = -1 if padding_idx is None else padding_idx % words
+        by_either_route(_backward_table, tokens, table, weight, grad, lengths, where, left, frozen, dtable)
+
+
+def _backward_table(projected: bool, tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any) -> None:
+    grad, lengths, where, left, frozen, dtable = rest
+    words, (filters, channels, taps) = table.shape[0], weight.shape
+    given = grad, tokens, lengths, where, *tokens.shape, words
+    sizes = grad.stride(), filters, taps, left
+    if projected and words < 2**31:
         uses, warps = SCATTER
         slopes = grad.new_zeros((words, taps * filters), dtype=torch.float32)
         launch(_scatter, taps * filters, *given, frozen, slopes, *sizes, uses, num_warps=warps)

@@ -1,8 +1,15 @@
 """How `text_cnn`'s kernels find the words of a text."""
 
+from collections.abc import Callable
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from fastrec.ops._triton_launch import compiling_only
+
+_prepared: set[tuple[Any, ...]] = set()
 
 
 @triton.jit
@@ -16,10 +23,10 @@ def text_length(lengths, rows, real, columns):
 
 @triton.jit
 def words_at(tokens, rows, at, length, columns, V):
-    """The words at these places, or -1 outside the text or the table."""
-    inside = (at >= 0) & (at < length) & (at < columns)
-    word = tl.load(tokens + rows * columns + at, inside, other=-1).to(tl.int64)
-    return tl.where((word >= 0) & (word < V), word, -1)
+    """The words at these places, or V outside the text or the table."""
+    end = tl.maximum(tl.minimum(length, columns), 0).to(tl.uint32)
+    word = tl.load(tokens + rows * columns + at, at.to(tl.uint32) < end, other=-1).to(tl.int64)
+    return tl.minimum(word.to(tl.uint64), tl.cast(V, tl.uint64)).to(V.dtype)
 
 
 def dense(tensor: Tensor | None) -> Tensor | None:
@@ -32,7 +39,22 @@ def by_taps(weight: Tensor) -> Tensor:
     return weight.permute(2, 0, 1).contiguous().view(taps * filters, channels)
 
 
-def projects_table(tokens: Tensor, table: Tensor, weight: Tensor) -> bool:
+def by_either_route(run: Callable[..., None], *args: Any) -> None:
+    """Calls `run(projected, tokens, table, weight, *rest)`, on the route that suits the batch.
+
+    A model's first call compiles the other route too, so that no later batch size has to.
+    """
+    tokens, table, weight, *rest = args
+    projected = _projects_table(tokens, table, weight)
+    model = run, weight.shape, *[getattr(x, "dtype", x) for x in args]
+    if model not in _prepared:
+        _prepared.add(model)
+        with compiling_only():
+            run(not projected, tokens, table[:1], weight, *rest)
+    run(projected, *args)
+
+
+def _projects_table(tokens: Tensor, table: Tensor, weight: Tensor) -> bool:
     """Whether multiplying the whole table once is less work than multiplying each token."""
     filters, channels, taps = weight.shape
     growth = max(1, taps * filters // max(channels, 1))  # from the table to its projections
