@@ -1,93 +1,26 @@
-"""`ipnn` in Triton.
+"""`ipnn` in Triton: the choice of route, by the model's sizes.
 
-A program keeps a block of theta and runs down the batch. A tile of projections, theta @ f, is one
-product on the tensor cores and never leaves the registers. The gradients have two routes.
+A unit costs N M multiply-adds directly, and N (N + 1) / 2 from the fields' inner products.
 """
 
-import triton
-import triton.language as tl
+import torch
 from torch import Tensor
 
-from fastrec.ops import _triton
-from fastrec.ops._triton import (
-    block,
-    by_rows,
-    cdiv,
-    kernel,
-    launch,
-    load_tile,
-    multiply_add,
-    span,
-    store_tile,
-)
-from fastrec.ops.ipnn import gpu_direct, gpu_packed
-
-# Units, columns (b, m) and fields in a tile, warps, stages and programs, by the bytes of a value.
-TILES = {2: (64, 128, 32, 4, 3, 1056), 4: (64, 64, 32, 4, 2, 1056)}
+from fastrec.ops._triton import by_rows
+from fastrec.ops.ipnn import gpu_backward, gpu_forward, gpu_packed
 
 
-@triton.jit
-def _columns(f, i, b, m, batch, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr):
-    offsets = i[:, None] * F[1] + (b * F[0] + m * F[2])[None, :]
-    return tl.load(f + offsets, (i < N)[:, None] & ((b < batch) & (m < M))[None, :], other=0.0)
-
-
-@kernel
-def _forward(
-    f, theta, out, batch, parts, F: tl.constexpr, THETA: tl.constexpr,
-    N: tl.constexpr, M: tl.constexpr, D: tl.constexpr, SQUARED: tl.constexpr,
-    UNITS: tl.constexpr, ROWS: tl.constexpr, DIMS: tl.constexpr,
-    FIELDS: tl.constexpr, LAST: tl.constexpr, PRECISION: tl.constexpr,
-):  # fmt: skip
-    # The fields come in blocks of FIELDS and a last one of LAST, so that 39 cost as 48 do.
-    BEFORE: tl.constexpr = max(N - 1, 0) // FIELDS
-    d = span(tl.program_id(0) % triton.cdiv(D, UNITS), UNITS)
-    first, last = span(0, FIELDS), span(0, LAST) + BEFORE * FIELDS
-    first_weights = load_tile(theta, d, first, D, N, THETA)
-    last_weights = load_tile(theta, d, last, D, N, THETA)
-    column = tl.arange(0, ROWS * DIMS)
-    for step in range(tl.program_id(0) // triton.cdiv(D, UNITS), tl.cdiv(batch, ROWS), parts):
-        b = tl.cast(step, tl.int64) * ROWS + column // DIMS
-        total = tl.zeros((UNITS, ROWS), tl.float32)
-        for m_block in range(triton.cdiv(M, DIMS)):
-            m = tl.cast(m_block, tl.int64) * DIMS + column % DIMS
-            values = _columns(f, last, b, m, batch, F, N, M)
-            sums = multiply_add(last_weights, values, None, f, PRECISION)
-            if BEFORE > 0:
-                values = _columns(f, first, b, m, batch, F, N, M)
-                sums = multiply_add(first_weights, values, sums, f, PRECISION)
-            if BEFORE > 1:
-                for i_block in range(1, BEFORE):
-                    i = span(i_block, FIELDS)
-                    weights = load_tile(theta, d, i, D, N, THETA)
-                    sums = multiply_add(
-                        weights, _columns(f, i, b, m, batch, F, N, M), sums, f, PRECISION
-                    )
-            if M % DIMS != 0:
-                sums = tl.where((m < M)[None, :], sums, 0.0)  # 0 * inf is not 0
-            total += tl.sum(tl.reshape(sums * sums, (UNITS, ROWS, DIMS)), 2)
-        if not SQUARED:
-            total = tl.sqrt_rn(total)
-        store_tile(out, span(step, ROWS), d, batch, D, tl.trans(total))
+def prefers_packed(f: Tensor, backward: bool) -> bool:
+    _, fields, dim = f.shape
+    if backward:  # where the direct route has four products, and the packed one two
+        return fields <= 6 * dim
+    # Inner products rounded to a half type would make the result less exact than PyTorch's.
+    return f.dtype == torch.float32 and dim >= max(32, 2 * fields)
 
 
 def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
-    f = by_rows(f)
-    (batch, fields, dim), units = f.shape, theta.shape[0]
-    unit_block, columns, field_block, warps, stages, programs = TILES[f.element_size()]
-    unit_block, dims = block(units, unit_block), block(dim, 64, least=1)
-    last = block(fields - max(fields - 1, 0) // field_block * field_block, field_block)
-    rows, tiles = columns // dims, cdiv(units, unit_block)
-    parts = min(cdiv(batch, rows), cdiv(programs, max(tiles, 1)))
-    launch(
-        _forward, tiles * parts, f, theta, out, batch, parts, f.stride(), theta.stride(),
-        fields, dim, units, squared, unit_block, rows, dims, field_block, last,
-        _triton.precision(), num_warps=warps, num_stages=stages,
-    )  # fmt: skip
-
-
-def prefers_packed(fields: int, dim: int, units: int) -> bool:
-    return fields <= 6 * dim
+    route = gpu_packed if prefers_packed(f, False) else gpu_forward
+    route.forward(by_rows(f), theta, squared, out)
 
 
 def backward(
@@ -99,7 +32,6 @@ def backward(
     df: Tensor | None,
     dtheta: Tensor | None,
 ) -> None:
-    _, fields, dim = f.shape
-    route = gpu_packed if prefers_packed(fields, dim, theta.shape[0]) else gpu_direct
+    route = gpu_packed if prefers_packed(f, True) else gpu_backward
     norm = None if norm is None else norm.contiguous()
     route.backward(by_rows(grad), by_rows(f), theta, norm, df, dtheta)

@@ -1,18 +1,52 @@
-"""`ipnn`'s gradients through the N (N + 1) / 2 inner products of the fields.
+"""`ipnn` through the N (N + 1) / 2 inner products of the fields.
 
 With G the triangle of f f^T and W that of theta theta^T, the gradient of f f^T is grad @ W and that
-of theta theta^T is grad^T @ G: two plain products, whose cost does not grow with M.
+of theta theta^T is grad^T @ G: plain products, whose cost does not grow with M. So is the result,
+but it loses digits where fields cancel. Such tiles are found and computed again directly.
 """
 
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
+from fastrec.ops import _triton
 from fastrec.ops._triton import add_parts, cdiv, kernel, launch, load_tile, span, store_tile
 from fastrec.ops._triton_product import chunks, product, product_over_batch
+from fastrec.ops.ipnn.gpu_forward import project_rows, sides
 from fastrec.ops.pair_inner.gpu import gram, gram_gradient
 
 ROWS, UNITS = 16, 64
+CHECKED = tl.constexpr(128)  # rows that stand or are redone together
+ROUGH = tl.constexpr(tl.float32 if _triton.INTERPRETED else tl.bfloat16)
+CANCELLED = tl.constexpr(16)  # a result may be so many times smaller than its squared terms
+
+
+@kernel
+def _mend(
+    packed, f, theta, out, batch, WIDTH: tl.constexpr, F: tl.constexpr, THETA: tl.constexpr,
+    N: tl.constexpr, M: tl.constexpr, D: tl.constexpr, SQUARED: tl.constexpr,
+    UNITS: tl.constexpr, ROWS: tl.constexpr, DIMS: tl.constexpr,
+    FIELDS: tl.constexpr, LAST: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    row_block = tl.program_id(0) // triton.cdiv(D, UNITS)
+    rows, d = span(row_block, CHECKED), span(tl.program_id(0) % triton.cdiv(D, UNITS), UNITS)
+    terms = tl.zeros((CHECKED, UNITS), tl.float32)  # sum_i theta[d, i]^2 <f_i, f_i>, roughly
+    for step in range(triton.cdiv(N, 16)):
+        i = span(step, 16)
+        diagonal = tl.where(i < N, i * (2 * N + 1 - i) // 2, WIDTH)
+        lengths = load_tile(packed, rows, diagonal, batch, WIDTH, (WIDTH, 1))
+        weights = load_tile(theta, i, d, N, D, (THETA[1], THETA[0]))
+        terms = tl.dot(lengths.to(ROUGH), (weights * weights).to(ROUGH), terms)
+    found = load_tile(out, rows, d, batch, D, (D, 1))
+    if tl.min(((found * CANCELLED >= terms) & (found < float("inf"))).to(tl.int32)) == 0:
+        start = row_block * (CHECKED // ROWS)
+        project_rows(
+            f, theta, out, batch, d, start, tl.minimum(start + CHECKED // ROWS, tl.cdiv(batch, ROWS)),
+            1, F, THETA, N, M, D, SQUARED, ROWS, DIMS, FIELDS, LAST, PRECISION,
+        )  # fmt: skip
+    elif not SQUARED:
+        store_tile(out, rows, d, batch, D, tl.sqrt_rn(found))
 
 
 @kernel
@@ -27,6 +61,29 @@ def _square_gradient(
     store_tile(out, rows, d, batch, D, tl.where(length == 0, 0.0, scale / (2 * length)))
 
 
+def _width(fields: int) -> int:
+    return 16 * cdiv(fields * (fields + 1) // 2, 16)
+
+
+def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
+    """For float32 only."""
+    (_, fields, dim), units = f.shape, theta.shape[0]
+    width, tile = _width(fields), sides(f, units)
+    weights = f.new_empty((units, width))
+    gram(theta, weights, True, doubled=True)
+    for rows, results in chunks(width, fields * dim + units, f, out):
+        batch = rows.shape[0]
+        packed = f.new_empty((batch, width))
+        gram(rows, packed, True)
+        product(packed, weights, results, transposed=True)
+        launch(
+            _mend, cdiv(batch, CHECKED.value) * cdiv(units, tile[0]), packed, rows, theta, results,
+            batch, width, f.stride(), theta.stride(), fields, dim, units, squared, *tile,
+            _triton.precision(), num_stages=1,
+        )  # fmt: skip
+        del packed
+
+
 def backward(
     grad: Tensor,
     f: Tensor,
@@ -36,7 +93,7 @@ def backward(
     dtheta: Tensor | None,
 ) -> None:
     (batch, fields, dim), units = f.shape, theta.shape[0]
-    width = 16 * cdiv(fields * (fields + 1) // 2, 16)
+    width = _width(fields)
     dtype = torch.float32 if f.dtype == torch.float16 else f.dtype  # squares need the range
     if norm is not None:
         given, grad = grad, norm.new_empty(norm.shape, dtype=dtype)

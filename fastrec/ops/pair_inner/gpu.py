@@ -47,18 +47,21 @@ def _square(row, i_block, j_block, F: tl.constexpr, N: tl.constexpr, M: tl.const
 
 
 @triton.jit
-def _store_square(out, i_block, j_block, square, N: tl.constexpr, DIAGONAL: tl.constexpr):
+def _store_square(out, i_block, j_block, square, N: tl.constexpr, DIAGONAL: tl.constexpr,
+                  DOUBLED: tl.constexpr):  # fmt: skip
     i = (tl.arange(0, square.shape[0]) + i_block * square.shape[0])[:, None]
     j = (tl.arange(0, square.shape[0]) + j_block * square.shape[0])[None, :]
     start = _place(i, i + 1 - DIAGONAL, N, DIAGONAL) - (i + 1 - DIAGONAL)
+    if DOUBLED:
+        square = tl.where(i == j, square, 2 * square)
     tl.store(out + start + j, square, (i < j + DIAGONAL) & (j < N))
 
 
 @triton.jit
 def _forward(
     f, out, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr,
-    DIAGONAL: tl.constexpr, FIELDS: tl.constexpr, DIMS: tl.constexpr, UNROLL: tl.constexpr,
-    PRECISION: tl.constexpr,
+    DIAGONAL: tl.constexpr, DOUBLED: tl.constexpr, FIELDS: tl.constexpr, DIMS: tl.constexpr,
+    UNROLL: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     b = tl.program_id(0).to(tl.int64)
     f += b * F[0]
@@ -71,12 +74,12 @@ def _forward(
                 squares += (_square(f, j, i, F, N, M, FIELDS, DIMS, PRECISION),)
         for i in tl.static_range(BLOCKS):
             for j in tl.static_range(i + 1):
-                _store_square(out, j, i, squares[i * (i + 1) // 2 + j], N, DIAGONAL)
+                _store_square(out, j, i, squares[i * (i + 1) // 2 + j], N, DIAGONAL, DOUBLED)
     else:
         for i in range(BLOCKS):
             for j in range(i, BLOCKS):
                 square = _square(f, i, j, F, N, M, FIELDS, DIMS, PRECISION)
-                _store_square(out, i, j, square, N, DIAGONAL)
+                _store_square(out, i, j, square, N, DIAGONAL, DOUBLED)
     if DIAGONAL:
         padding = N * (N + 1) // 2 + tl.arange(0, 16)
         tl.store(out + padding, 0.0, padding < WIDTH)
@@ -128,13 +131,16 @@ def _layout(f: Tensor) -> tuple[tuple[int, ...], int, int]:
     return (f.stride(), shape[1], shape[2]) if len(shape) == 3 else ((*f.stride(), 1), shape[1], 1)
 
 
-def gram(f: Tensor, out: Tensor, diagonal: bool) -> None:
-    """With the `diagonal`, `out` may have up to 16 more columns, which become zeros."""
+def gram(f: Tensor, out: Tensor, diagonal: bool, doubled: bool = False) -> None:
+    """With the `diagonal`, `out` may have up to 16 more columns, which become zeros.
+
+    `doubled` counts each pair of different fields twice, as the whole matrix does.
+    """
     strides, fields, dim = _layout(f)
     side, dims, warps = FORWARD[f.element_size()]
     side, dims = block(fields, side), block(dim, dims)
     launch(
-        _forward, f.shape[0], f, out, strides, fields, dim, out.shape[1], int(diagonal),
+        _forward, f.shape[0], f, out, strides, fields, dim, out.shape[1], int(diagonal), doubled,
         side, dims, fields <= UNROLLED * side and dim <= dims, _triton.precision(), num_warps=warps,
     )  # fmt: skip
 
