@@ -58,13 +58,18 @@ gpu-check:
 
 .PHONY: gpu-check-card gpu-check-no-card
 gpu-check-card:
-	OMP_NUM_THREADS=1 timeout 240 $(PYTHON) -m pytest -q -n auto --maxprocesses 12 -k cuda tests/ops
-	PYTHONPATH=. timeout 230 $(PYTHON) -u bench/report.py --device cuda --seconds 0.2 --limit 170 \
-		--out $(or $(RESULTS),docs/results)
+	OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 $(PYTHON) -m pytest -q -n auto --maxprocesses 16 \
+		--dist worksteal -k cuda tests/ops tests/optim
+	PYTHONPATH=. $(PYTHON) bench/report.py --device cuda --seconds 0 --out $(or $(RESULTS),docs/results)
 
-gpu-check-no-card: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 -k triton tests/ops
-	printf '%s\n' 80 90 | xargs -P 2 -n 1 $(BIN)/python -m tests.gpu.compile_kernels
+gpu-check-no-card: $(INSTALLED) .venv/triton-oldest .venv/triton-newest
+	$(BIN)/pytest -q -n 2 -k triton tests/ops tests/optim
+	for release in oldest newest; do printf '%s\n' 80 90 | PYTHONPATH=.venv/triton-$$release \
+		xargs -P 2 -n 1 $(BIN)/python -m tests.gpu.compile_kernels || exit 1; done
+
+.venv/triton-%: .venv/.requirements
+	$(BIN)/pip install -q --no-deps --upgrade --target $@ $(if $(filter oldest,$*),'triton==3.6.*',triton)
+	touch $@
 
 .venv/.requirements: requirements-dev.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

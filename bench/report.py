@@ -103,7 +103,9 @@ def main():
         name = re.sub(r"\W+", "-", machine.split(",")[0]).strip("-").lower()
         page = "gpu" if options.device == "cuda" else "benchmarks"
         intro = f"Written by `bench/report.py`; [{page}](../{page}.md) gives the method."
-        (options.out / f"{name}.md").write_text(f"# {machine}\n\n{intro}\n\n{report.markdown(rows)}")
+        (options.out / f"{name}.md").write_text(
+            f"# {machine}\n\n{intro}\n\n{report.markdown(rows)}"
+        )
     print(f"wrote {len(rows)} rows to {options.out}")
 
 

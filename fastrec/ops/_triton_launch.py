@@ -25,7 +25,9 @@ class _Variants:
     def __init__(self, function: Any) -> None:
         self.function = function  # held, so that its id stays its own
         self.built: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
-        self.variable = [(p.num, p.do_not_specialize) for p in function.params if not p.is_constexpr]
+        self.variable = [
+            (p.num, p.do_not_specialize) for p in function.params if not p.is_constexpr
+        ]
         self.count = len(function.params)
 
 
@@ -58,7 +60,9 @@ def launch(function: Any, programs: int, *args: Any, **constants: Any) -> None:
 
 
 def _start(function: Any, programs: int, args: tuple[Any, ...], constants: dict[str, Any]) -> None:
-    variants = _variants.get(id(function)) or _variants.setdefault(id(function), _Variants(function))
+    variants = _variants.get(id(function)) or _variants.setdefault(
+        id(function), _Variants(function)
+    )
     values = list(args)
     if len(args) < variants.count:
         values += [constants.get(p.name, p.default) for p in function.params[len(args) :]]

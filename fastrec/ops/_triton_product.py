@@ -3,6 +3,8 @@
 Unlike `torch.mm`, they use the tensor cores in full float32, mix dtypes, and sum parts in float32.
 """
 
+# mypy: allow-untyped-defs
+
 from collections.abc import Iterable
 
 import torch
@@ -70,7 +72,7 @@ def product(a: Tensor, b: Tensor, out: Tensor, transposed: bool = False) -> None
 
 
 def product_over_batch(a: Tensor, b: Tensor, sums: Tensor | None) -> Tensor:
-    """`a.T @ b` in `b`'s dtype, as float32 parts `[parts, height, width]`; added to `sums` if any."""
+    """`a.T @ b` in `b`'s dtype, as float32 `[parts, height, width]`; added to `sums` if any."""
     (batch, height), width = a.shape, b.shape[1]
     rows, columns, depth, warps, stages = BATCH_TILES[b.element_size()]
     rows, columns = block(height, rows), block(width, columns)

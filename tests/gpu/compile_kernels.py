@@ -5,10 +5,12 @@ Run as a module, in a process without TRITON_INTERPRET. Prints one line for each
 
 import argparse
 import importlib
+import itertools
 import re
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,6 +19,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 import fastrec
+from fastrec import optim
 from fastrec.backend import current
 from fastrec.bench.cases import HEADLINE
 from fastrec.ops._triton_launch import compiling_only
@@ -64,7 +67,35 @@ def build(entry, sizes, dtype, alone=None):
     with compiling_only() as built:
         if any(x.requires_grad for x in inputs):
             evaluate(entry, inputs)
+    return by_hash(built)
+
+
+def build_steps(dim, dtype):
+    """The kernels of sparse optimizer steps, with the fewest states and with the most."""
+    makers = [
+        partial(optim.SGD, lr=0.1),
+        optim.Adagrad,
+        partial(optim.Adam, amsgrad=True),
+        partial(optim.RMSprop, centered=True, momentum=0.9),
+    ]
+    with compiling_only() as built:
+        for make in makers:
+            table = torch.nn.Embedding(9, dim, sparse=True, dtype=dtype)
+            table(torch.randint(9, (999,))).sum().backward()
+            make(table.parameters()).step()
+    return by_hash(built)
+
+
+def by_hash(built):
     return {kernel.hash: (function, kernel) for function, kernel in built}
+
+
+def rung(entry, size):
+    """Every axis at one size, but for those that no tile depends on."""
+    fixed = {"B": 3, "V": 9, "T": min(size, 5)} | (
+        {"F": min(size, 30)} if "ids" in entry.inputs else {}
+    )
+    return tuple(fixed.get(axis, size) for axis in entry.axes)
 
 
 def timed_sizes(entry):
@@ -83,18 +114,29 @@ def plan(quick):
         first = (entry.op, *entry.inputs.values()) not in seen  # and not another option of it
         seen.add((entry.op, *entry.inputs.values()))
         if quick:
-            shapes = [*timed[:1], *[entry.awkward[1]] * (entry.op == "ipnn")] or [entry.small]
-            yield from ((entry, sizes, torch.bfloat16, None, False) for sizes in shapes)
+            if first:
+                yield entry, (*timed, entry.small)[0], torch.bfloat16, None, False
             continue
         for dtype in DTYPES:
             shapes = [*timed, *entry.awkward[: 2 if first else 1]]
             if first and dtype != torch.float16:  # whose tiles are those of bfloat16
-                shapes += [(3, *[size] * (len(entry.small) - 1)) for size in LADDER]
+                shapes += [rung(entry, size) for size in LADDER]
             yield from ((entry, sizes, dtype, None, False) for sizes in shapes)
-        for sizes in [*timed[:1], (3, *[LADDER[-1]] * (len(entry.small) - 1))] if first else ():
+        for sizes in [*timed[:1], rung(entry, LADDER[-1])] if first else ():
             yield entry, sizes, torch.float32, None, True
         for alone in range(len(entry.inputs)) if first and len(entry.inputs) > 1 else ():
             yield entry, (*timed, entry.small)[0], torch.float32, alone, False
+
+
+def builds(quick):
+    """(what was run, its kernels, whether it is a benchmark's shape, whether TF32 is asked for)"""
+    for entry, sizes, dtype, alone, tf32 in plan(quick):
+        torch.backends.cuda.matmul.fp32_precision = "tf32" if tf32 else "ieee"
+        name = f"{entry} {sizes} {dtype}{' as TF32' * tf32}"
+        yield name, build(entry, sizes, dtype, alone), sizes in timed_sizes(entry), tf32
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    for dim, dtype in [] if quick else itertools.product((1, 3, 10, 16, 144), DTYPES):
+        yield f"optimizers {dim} {dtype}", build_steps(dim, dtype), dim in (10, 16), False
 
 
 def problems(kernel, spilled, timed, tf32):
@@ -111,7 +153,9 @@ def problems(kernel, spilled, timed, tf32):
 def recompiling(entry):
     """Kernels that a later batch size builds and the first did not."""
     first, *later = (build(entry, (b, *entry.small[1:]), torch.float32) for b in (2, 1, 16, 5001))
-    return {kernel.name for built in later for key, (_, kernel) in built.items() if key not in first}
+    return {
+        kernel.name for built in later for key, (_, kernel) in built.items() if key not in first
+    }
 
 
 def kernel_functions():
@@ -131,23 +175,23 @@ def main():
     triton.runtime.driver.set_active(AbsentCard(options.capability))
     current.cpu, current.kernels = "triton", None
     failures, reported, functions = [], set(), set()
-    for entry, sizes, dtype, alone, tf32 in plan(options.quick):
-        torch.backends.cuda.matmul.fp32_precision = "tf32" if tf32 else "ieee"
-        for key, (function, kernel) in build(entry, sizes, dtype, alone).items():
+    for name, built, timed, tf32 in builds(options.quick):
+        for key, (function, kernel) in built.items():
             if key not in reported:
                 reported.add(key)
                 functions.add(function.fn)
                 registers, spilled = resources(kernel)
-                name = f"{entry}.{kernel.name} {sizes} {dtype}{' as TF32' * tf32}"
-                found = problems(kernel, spilled, sizes in timed_sizes(entry), tf32)
-                failures += [f"{name}: {problem}" for problem in found]
-                shared = kernel.metadata.shared
-                print(f"{name}: {registers} registers, {spilled} B spilled, {shared} B shared")
-    torch.backends.cuda.matmul.fp32_precision = "ieee"
-    for entry in () if options.quick else ENTRIES:
-        failures += [f"{entry}.{name}: built again for a new batch" for name in recompiling(entry)]
-    failures += [f"{f.fn.__module__}.{f.__name__}: never compiled"
-                 for f in kernel_functions() if f.fn not in functions]  # fmt: skip
+                line = f"{name} {kernel.name}: {registers} registers, {spilled} B spilled"
+                line += f", {kernel.metadata.shared} B shared"
+                failures += [f"{line}: {found}" for found in problems(kernel, spilled, timed, tf32)]
+                print(line, flush=True)
+    if not options.quick:
+        for entry in ENTRIES:
+            failures += [
+                f"{entry} {name}: built again for a new batch" for name in recompiling(entry)
+            ]
+        missed = [f for f in kernel_functions() if f.fn not in functions]
+        failures += [f"{f.fn.__module__}.{f.__name__}: never compiled" for f in missed]
     print(f"Triton {triton.__version__}, sm_{options.capability}: {len(reported)} kernels")
     print(*(f"FAILED: {failure}\n" for failure in failures), sep="", end="")
     sys.exit(bool(failures))

@@ -68,7 +68,10 @@ def test_more_fields_than_registers_hold(entry, device):
 def test_cuda_float32_follows_torch_setting(entry):
     inputs = entry.make(entry.awkward[0], device="cuda")
     exact = entry.reference(*(x.double() for x in inputs))
-    before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
+    before, torch.backends.cuda.matmul.fp32_precision = (
+        torch.backends.cuda.matmul.fp32_precision,
+        "tf32",
+    )
     try:
         rough = entry(*inputs)
     finally:
@@ -82,4 +85,6 @@ def test_cuda_batch_of_more_rows_than_a_grid_has_columns(entry):
     """The parameters' gradients sum like rows here, so rounding errors all point one way."""
     first, *rest = entry.make((1, *entry.small[1:]), device="cuda")
     many = torch.cat([first.detach()] * 70_001).requires_grad_(first.requires_grad)
-    assert_matches(lambda *x: entry(*x).mean(), lambda *x: entry.reference(*x).mean(), [many, *rest])
+    assert_matches(
+        lambda *x: entry(*x).mean(), lambda *x: entry.reference(*x).mean(), [many, *rest]
+    )

@@ -1,6 +1,6 @@
 """`ffm` in Triton, in tiles of [rows, pairs, m] that follow the order of what is written.
 
-`pair_product` is the same with a stride of 0 from partner to partner, and shares the forward kernel.
+`pair_product` is the same with a stride of 0 from partner to partner, and shares `_forward`.
 """
 
 import triton
@@ -17,7 +17,9 @@ def _pair(p, N: tl.constexpr):
     """The fields i < j of pair p. Counted from the end, pairs lie in runs of 1, 2, 3 and so on."""
     back = tl.maximum(N * (N - 1) // 2 - 1 - p, 0)
     run = ((tl.sqrt(8 * back.to(tl.float32) + 1) - 1) / 2).to(p.dtype)
-    run += ((run + 1) * (run + 2) // 2 <= back).to(p.dtype) - (run * (run + 1) // 2 > back).to(p.dtype)
+    run += ((run + 1) * (run + 2) // 2 <= back).to(p.dtype) - (run * (run + 1) // 2 > back).to(
+        p.dtype
+    )
     return N - 2 - run, N - 1 - (back - run * (run + 1) // 2)
 
 

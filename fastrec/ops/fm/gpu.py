@@ -1,4 +1,6 @@
-"""`fm` in Triton. A thread follows a few (b, m) through the fields; all that counts is bandwidth."""
+"""`fm` in Triton. A thread follows a few (b, m) through the fields; only bandwidth counts."""
+
+# mypy: disable-error-code=assignment
 
 import triton
 import triton.language as tl

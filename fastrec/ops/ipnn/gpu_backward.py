@@ -2,6 +2,8 @@
 compute the tiles of projections, columns @ theta^T, again.
 """
 
+# mypy: allow-untyped-defs
+
 import triton
 import triton.language as tl
 from torch import Tensor

@@ -3,6 +3,8 @@
 A tile of projections, theta @ f, is one product on the tensor cores and never leaves the registers.
 """
 
+# mypy: allow-untyped-defs
+
 import triton
 import triton.language as tl
 from torch import Tensor

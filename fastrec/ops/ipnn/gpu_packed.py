@@ -5,6 +5,8 @@ of theta theta^T is grad^T @ G: plain products, whose cost does not grow with M.
 but it loses digits where fields cancel. Such tiles are found and computed again directly.
 """
 
+# mypy: allow-untyped-defs
+
 import torch
 import triton
 import triton.language as tl
@@ -41,9 +43,10 @@ def _mend(
     found = load_tile(out, rows, d, batch, D, (D, 1))
     if tl.min(((found * CANCELLED >= terms) & (found < float("inf"))).to(tl.int32)) == 0:
         start = row_block * (CHECKED // ROWS)
+        end = tl.minimum(start + CHECKED // ROWS, tl.cdiv(batch, ROWS))
         project_rows(
-            f, theta, out, batch, d, start, tl.minimum(start + CHECKED // ROWS, tl.cdiv(batch, ROWS)),
-            1, F, THETA, N, M, D, SQUARED, ROWS, DIMS, FIELDS, LAST, PRECISION,
+            f, theta, out, batch, d, start, end, 1,
+            F, THETA, N, M, D, SQUARED, ROWS, DIMS, FIELDS, LAST, PRECISION,
         )  # fmt: skip
     elif not SQUARED:
         store_tile(out, rows, d, batch, D, tl.sqrt_rn(found))

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._triton import block, by_rows, cdiv, kernel, launch, load_tile, span, store_tile
+from fastrec.ops._triton import block, by_rows, cdiv, launch, load_tile, span, store_tile
 from fastrec.ops._triton_product import chunks, product, product_over_batch
 
 VALUES = 256  # of s, for each program

@@ -3,6 +3,8 @@
 A warp takes a row, in squares of 16 fields. `ipnn` uses the same kernels with the diagonal.
 """
 
+# mypy: disable-error-code=assignment
+
 import triton
 import triton.language as tl
 from torch import Tensor

@@ -1,7 +1,7 @@
 """`pair_kernel` in Triton. A program holds a block of rows and of fields j, and visits partners i.
 
 One product on the tensor cores maps partner i for the whole block of fields, into columns (a, j).
-With j innermost, the sum over a stays within a thread. The kernels are first laid out as such tiles.
+With j innermost, the sum over a stays within a thread. The kernels are first copied into such tiles.
 """
 
 import triton
@@ -113,7 +113,10 @@ def _backward(
     ROWS: tl.constexpr, FIELDS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr,
     DIAGONAL: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    a_block, tile = tl.program_id(0) % triton.cdiv(M, DIMS), tl.program_id(0) // triton.cdiv(M, DIMS)
+    a_block, tile = (
+        tl.program_id(0) % triton.cdiv(M, DIMS),
+        tl.program_id(0) // triton.cdiv(M, DIMS),
+    )
     j_block = tile % triton.cdiv(N, FIELDS)
     rows, j = span(tile // triton.cdiv(N, FIELDS), ROWS), span(j_block, FIELDS)
     total = tl.zeros((ROWS, DIMS, FIELDS), tl.float32)
@@ -125,7 +128,9 @@ def _backward(
             f, tiles, rows, i, j_block, a_block, batch,
             F, N, M, FIELDS, DIMS, DEPTH, DIAGONAL, PRECISION,
         )  # fmt: skip
-        total = tl.where(real[None, None, :], total + scale.to(tl.float32)[:, None, :] * mapped, total)
+        total = tl.where(
+            real[None, None, :], total + scale.to(tl.float32)[:, None, :] * mapped, total
+        )
     b, a = rows[:, None, None], span(a_block, DIMS)[None, None, :]
     inside = (b < batch) & (j < N)[None, :, None] & (a < M)
     tl.store(df + (b * N + j[None, :, None]) * M + a, tl.permute(total, (0, 2, 1)), inside)

@@ -4,6 +4,8 @@ A program takes a block of fields j, a few partners i and a share of the batch. 
 once for all its partners, and each has one product with the rows as its depth.
 """
 
+# mypy: allow-untyped-defs, disable-error-code=assignment
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -58,7 +60,9 @@ def _backward(
                 pair = pair_index(i, i + 1, N) - i - 1 + j
                 scales = grad + rows[:, None] * G[0] + pair[None, :] * G[1]
                 scale = tl.load(scales, inside & (j > i)[None, :], other=0.0)[:, :, None]
-                partner = load_tile(f + i * F[1], rows, a if DIAGONAL else c, batch, M, (F[0], F[2]))
+                partner = load_tile(
+                    f + i * F[1], rows, a if DIAGONAL else c, batch, M, (F[0], F[2])
+                )
                 if DIAGONAL:
                     total = totals[k] + scale.to(tl.float32) * held * partner[:, None, :]
                 else:

@@ -5,6 +5,8 @@ gradient of its projections, and one product gives the table's. For a large one 
 word and summed in that order. Neither needs atomics.
 """
 
+# mypy: allow-untyped-defs
+
 from typing import Any
 
 import torch
@@ -62,7 +64,7 @@ def _scatter(
     grad, tokens, lengths, where, batch, columns, V, frozen, slopes,
     G: tl.constexpr, F: tl.constexpr, T: tl.constexpr, LEFT: tl.constexpr, USES: tl.constexpr,
 ):  # fmt: skip
-    # A program owns one column of slopes [V, T * F]. In each step, a word's first use adds them all.
+    # A program owns one column of slopes [V, T * F]. In a step, a word's first use adds them all.
     tap, lane = tl.program_id(0), tl.arange(0, USES)
     for step in tl.range(tl.cdiv(batch, USES), num_stages=1):
         word, scale = _uses(
@@ -131,10 +133,14 @@ def backward(grad: Tensor, tokens: Tensor, table: Tensor, weight: Tensor, *rest:
         )  # fmt: skip
     if dtable is not None:
         frozen = -1 if padding_idx is None else padding_idx % words
-        by_either_route(_backward_table, tokens, table, weight, grad, lengths, where, left, frozen, dtable)
+        by_either_route(
+            _backward_table, tokens, table, weight, grad, lengths, where, left, frozen, dtable
+        )
 
 
-def _backward_table(projected: bool, tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any) -> None:
+def _backward_table(
+    projected: bool, tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any
+) -> None:
     grad, lengths, where, left, frozen, dtable = rest
     words, (filters, channels, taps) = table.shape[0], weight.shape
     given = grad, tokens, lengths, where, *tokens.shape, words

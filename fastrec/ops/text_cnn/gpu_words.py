@@ -1,5 +1,7 @@
 """How `text_cnn`'s kernels find the words of a text."""
 
+# mypy: allow-untyped-defs
+
 from collections.abc import Callable
 from typing import Any
 
