@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fastrec.ops._triton_launch import INTERPRETED
 from fastrec.ops._triton_launch import launch as launch
+from fastrec.ops._triton_replay import scratch
 
 MIN_DOT = 16  # the shortest side that tl.dot takes
 PROGRAMS = 264  # two for each multiprocessor of an H100: what a split reduction aims for
@@ -53,7 +54,7 @@ def partial_sums(result: Tensor, tiles: int, steps: int, programs: int = PROGRAM
     Adding the parts afterwards, unlike atomics, gives the same bits on every run.
     """
     parts = max(1, min(steps, programs // max(tiles, 1)))
-    return result.new_empty((parts, *result.shape), dtype=torch.float32)
+    return scratch(result, (parts, *result.shape), torch.float32)
 
 
 def add_parts(sums: Tensor, result: Tensor) -> None:

@@ -7,7 +7,7 @@ for each kind of call, and the kernel that it gave is then started directly.
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 import torch
@@ -31,28 +31,41 @@ class _Variants:
         self.count = len(function.params)
 
 
+# Triton's launcher, the number of programs, the loaded kernel, its metadata and its arguments.
+Launch = tuple[Any, int, Any, Any, list[Any]]
+
+
+class Tape(NamedTuple):
+    """What a launcher did, for `_triton_replay`."""
+
+    launches: list[tuple[Launch, tuple[Any, ...]]]  # each with its arguments as they were given
+    scratch: list[Tensor]
+
+
+recording: ContextVar[Tape | None] = ContextVar("recording", default=None)
 _variants: dict[int, _Variants] = {}
-_collected: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("collected", default=None)
+collected: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("collected", default=None)
 
 
 @contextlib.contextmanager
 def compiling_only() -> Iterator[list[tuple[Any, Any]]]:
     """Kernels are compiled and not run. Gives a list that fills with (function, build)."""
-    outer, collected = _collected.get(), []  # type: ignore[var-annotated]
-    token = _collected.set(collected if outer is None else outer)
+    outer = collected.get()
+    built = [] if outer is None else outer
+    token = collected.set(built)
     try:
-        yield collected
+        yield built
     finally:
-        _collected.reset(token)
+        collected.reset(token)
 
 
 def launch(function: Any, programs: int, *args: Any, **constants: Any) -> None:
     """Runs a kernel on a flat grid, the only axis that is not limited to 65,535 programs."""
     if programs == 0:
         return
-    if (collected := _collected.get()) is not None:
+    if (built := collected.get()) is not None:
         if not INTERPRETED:
-            collected.append((function, build(function, args, constants)))
+            built.append((function, build(function, args, constants)))
     elif INTERPRETED:
         _interpret(function, programs, args, constants)
     else:
@@ -83,6 +96,8 @@ def _start(function: Any, programs: int, args: tuple[Any, ...], constants: dict[
     run, handle, metadata = found
     stream = torch._C._cuda_getCurrentRawStream(device)
     run(programs, 1, 1, stream, handle, metadata, None, None, None, *values)
+    if (tape := recording.get()) is not None:
+        tape.launches.append(((run, programs, handle, metadata, values), args))
 
 
 def build(function: Any, args: tuple[Any, ...], constants: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ Unlike `torch.mm`, they use the tensor cores in full float32, mix dtypes, and su
 
 # mypy: allow-untyped-defs
 
-from collections.abc import Iterable
+from typing import Any
 
 import torch
 import triton
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fastrec.ops import _triton
 from fastrec.ops._triton import block, cdiv, launch, multiply_add, span, store_tile
+from fastrec.ops._triton_replay import scratch
 
 # Rows, columns and depth of a tile, warps and stages, by the operands' bytes.
 TILES = {2: (128, 128, 64, 8, 3), 4: (128, 64, 32, 4, 3)}
@@ -71,16 +72,24 @@ def product(a: Tensor, b: Tensor, out: Tensor, transposed: bool = False) -> None
     )  # fmt: skip
 
 
-def product_over_batch(a: Tensor, b: Tensor, sums: Tensor | None) -> Tensor:
-    """`a.T @ b` in `b`'s dtype, as float32 `[parts, height, width]`; added to `sums` if any."""
+def product_over_batch(a: Tensor, b: Tensor, sums: Tensor | None, spare: Tensor | None) -> Tensor:
+    """`a.T @ b` in `b`'s dtype, as float32 `[parts, height, width]`; added to `sums` if any.
+
+    New parts lie in the memory of the contiguous tensor `spare`, if that has room for more.
+    """
     (batch, height), width = a.shape, b.shape[1]
     rows, columns, depth, warps, stages = BATCH_TILES[b.element_size()]
     rows, columns = block(height, rows), block(width, columns)
     tiles, add = cdiv(height, rows) * cdiv(width, columns), sums is not None
     if sums is None:
-        room = batch * a.element_size() // (8 * max(width, 1))  # parts that are half as large as a
-        parts = max(1, min(PROGRAMS // max(tiles, 1), batch // depth, room))
-        sums = a.new_empty((parts, height, width), dtype=torch.float32)
+        part = 4 * max(height * width, 1)  # bytes; scratch is to be half as large as a
+        own, lent = max(1, a.nbytes // (2 * part)), 0 if spare is None else spare.nbytes // part
+        parts = max(1, min(PROGRAMS // max(tiles, 1), batch // (2 * depth), max(own, lent)))
+        if spare is None or parts <= own:
+            sums = scratch(a, (parts, height, width), torch.float32)
+        else:
+            room = spare.view(-1).view(torch.uint8)[: parts * part]
+            sums = room.view(torch.float32).view(parts, height, width)
     parts = sums.shape[0]
     launch(
         _product, tiles * parts, a, b, sums, batch, parts, int(add), a.stride()[::-1], b.stride(),
@@ -90,14 +99,19 @@ def product_over_batch(a: Tensor, b: Tensor, sums: Tensor | None) -> Tensor:
     return sums
 
 
-def chunks(width: int, allowed: int, *tensors: Tensor | None) -> Iterable[tuple[Tensor, ...]]:
-    """`tensors` in runs of rows, so that `width` values of scratch for each row of one run come
-    to no more than `allowed` for each row of the batch."""
-    batch = tensors[0].shape[0]  # type: ignore[union-attr]
+def chunks(
+    width: int, dtype: torch.dtype, allowed: int, first: Tensor, *rest: Tensor | None
+) -> list[tuple[Any, ...]]:
+    """Runs of rows: of a scratch matrix of this `width`, and of the tensors.
+
+    One run takes the whole batch, unless that needs more than `allowed` values for each row.
+    """
+    batch = first.shape[0]
     if width <= allowed or batch * width <= FREE_SCRATCH:
-        return (tensors,)  # type: ignore[return-value]
+        return [(scratch(first, (batch, width), dtype), first, *rest)]
     rows = 16 * cdiv(max(batch * allowed, FREE_SCRATCH), 16 * width)
+    room = scratch(first, (rows, width), dtype)
     return [
-        tuple(x if x is None else x[start : start + rows] for x in tensors)  # type: ignore[misc]
-        for start in range(0, batch, rows)
+        (room[: batch - at], *(x if x is None else x[at : at + rows] for x in (first, *rest)))
+        for at in range(0, batch, rows)
     ]

@@ -88,3 +88,19 @@ def test_cuda_batch_of_more_rows_than_a_grid_has_columns(entry):
     assert_matches(
         lambda *x: entry(*x).mean(), lambda *x: entry.reference(*x).mean(), [many, *rest]
     )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("entry", ENTRIES, ids=str)
+def test_cuda_replayed_launches_use_each_call_own_tensors(entry):
+    kept = [entry.make(entry.awkward[0], device="cuda") for _ in range(3)]
+    for inputs in kept:
+        assert_matches(entry, entry.reference, inputs)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_replay_tells_apart_arguments_that_were_once_the_same_tensor():
+    [entry] = [e for e in ENTRIES if e.op == "fm_dense"]
+    z, v = entry.make((6, 6, 6), device="cuda")
+    for inputs in ([z, z], [z, v]):
+        assert_close([entry(*inputs)], [entry.reference(*(x.double() for x in inputs))])

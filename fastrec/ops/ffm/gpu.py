@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton import block, by_rows, cdiv, kernel, launch, pair_index, span
+from fastrec.ops._triton_replay import replayed
 
 FORWARD, BACKWARD = (1024, 4), (1024, 4)  # values in a tile, and warps
 
@@ -105,11 +106,13 @@ def multiply_pairs(f: Tensor, strides: tuple[int, ...], out: Tensor) -> None:
     )  # fmt: skip
 
 
+@replayed
 def forward(f: Tensor, reduce: str, out: Tensor) -> None:
     f = by_rows(f)
     multiply_pairs(f, f.stride(), out)
 
 
+@replayed
 def backward(grad: Tensor, f: Tensor, reduce: str, df: Tensor) -> None:
     grad, f = by_rows(grad), by_rows(f)
     (batch, fields, _, dim), (values, warps) = f.shape, BACKWARD

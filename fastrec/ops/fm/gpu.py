@@ -7,6 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton import block, by_rows, cdiv, kernel, launch, load_tile, span, store_tile
+from fastrec.ops._triton_replay import replayed
 
 # Values for each program, and warps, by the bytes of a value.
 FORWARD = {2: (256, 2, 13), 4: (256, 2, 13)}
@@ -80,6 +81,7 @@ def _backward(
         tl.store(df + tl.cast(i, tl.int64) * M, scale * others, inside)
 
 
+@replayed
 def forward(f: Tensor, reduce: bool, out: Tensor) -> None:
     f = by_rows(f)
     (batch, fields, dim), (values, warps, unroll) = f.shape, FORWARD[f.element_size()]
@@ -91,6 +93,7 @@ def forward(f: Tensor, reduce: bool, out: Tensor) -> None:
     )  # fmt: skip
 
 
+@replayed
 def backward(grad: Tensor, f: Tensor, reduce: bool, df: Tensor) -> None:
     grad, f = by_rows(grad), by_rows(f)
     (batch, fields, dim), (values, warps) = f.shape, BACKWARD[f.element_size()]

@@ -16,6 +16,7 @@ from fastrec.ops._triton import (
     span,
     store_tile,
 )
+from fastrec.ops._triton_replay import replayed
 
 # Rows and features in a tile, warps and stages, by the bytes of a value.
 FORWARD = {2: (64, 64, 4, 3), 4: (64, 64, 4, 2)}
@@ -130,6 +131,7 @@ def _zero(*results: Tensor | None) -> None:
             result.zero_()
 
 
+@replayed
 def forward(z: Tensor, v: Tensor, *results: Tensor) -> None:
     z, batch, (features, rank) = by_rows(z), z.shape[0], v.shape
     if features < 2 or rank == 0:  # no pairs
@@ -142,6 +144,7 @@ def forward(z: Tensor, v: Tensor, *results: Tensor) -> None:
     )  # fmt: skip
 
 
+@replayed
 def backward(
     grad: Tensor,
     z: Tensor,

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fastrec.ops._triton import by_rows
+from fastrec.ops._triton_replay import replayed
 from fastrec.ops.ipnn import gpu_backward, gpu_forward, gpu_packed
 
 
@@ -18,11 +19,13 @@ def prefers_packed(f: Tensor, backward: bool) -> bool:
     return f.dtype == torch.float32 and dim >= max(32, 2 * fields)
 
 
+@replayed
 def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
     route = gpu_packed if prefers_packed(f, False) else gpu_forward
     route.forward(by_rows(f), theta, squared, out)
 
 
+@replayed
 def backward(
     grad: Tensor,
     f: Tensor,

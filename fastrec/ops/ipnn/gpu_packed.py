@@ -15,6 +15,7 @@ from torch import Tensor
 from fastrec.ops import _triton
 from fastrec.ops._triton import add_parts, cdiv, kernel, launch, load_tile, span, store_tile
 from fastrec.ops._triton_product import chunks, product, product_over_batch
+from fastrec.ops._triton_replay import scratch
 from fastrec.ops.ipnn.gpu_forward import project_rows, sides
 from fastrec.ops.pair_inner.gpu import gram, gram_gradient
 
@@ -72,11 +73,10 @@ def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
     """For float32 only."""
     (_, fields, dim), units = f.shape, theta.shape[0]
     width, tile = _width(fields), sides(f, units)
-    weights = f.new_empty((units, width))
+    weights = scratch(f, (units, width))
     gram(theta, weights, True, doubled=True)
-    for rows, results in chunks(width, fields * dim + units, f, out):
+    for packed, rows, results in chunks(width, f.dtype, fields * dim + units, f, out):
         batch = rows.shape[0]
-        packed = f.new_empty((batch, width))
         gram(rows, packed, True)
         product(packed, weights, results, transposed=True)
         launch(
@@ -84,7 +84,6 @@ def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
             batch, width, f.stride(), theta.stride(), fields, dim, units, squared, *tile,
             _triton.precision(), num_stages=1,
         )  # fmt: skip
-        del packed
 
 
 def backward(
@@ -99,25 +98,22 @@ def backward(
     width = _width(fields)
     dtype = torch.float32 if f.dtype == torch.float16 else f.dtype  # squares need the range
     if norm is not None:
-        given, grad = grad, norm.new_empty(norm.shape, dtype=dtype)
+        given, grad = grad, scratch(f, norm.shape, dtype)
         programs = cdiv(batch, ROWS) * cdiv(units, UNITS)
         launch(
             _square_gradient, programs, given, norm, grad, batch, given.stride(), units, ROWS, UNITS
         )
-    if df is not None:
-        weights = f.new_empty((units, width), dtype=dtype)
-        gram(theta, weights, True)
-    sums = None
-    for scales, rows, slopes in chunks(width, fields * dim + units, grad, f, df):
-        packed = f.new_empty((rows.shape[0], width), dtype=dtype)
-        if dtheta is not None:
+    runs = chunks(width, dtype, fields * dim + units, grad, f, df)
+    if dtheta is not None:
+        sums, total = None, scratch(f, (units, width), torch.float32)
+        for packed, scales, rows, _ in runs:
             gram(rows, packed, True)
-            sums = product_over_batch(scales, packed, sums)
-        if df is not None:
+            sums = product_over_batch(scales, packed, sums, df)
+        add_parts(sums, total)  # type: ignore[arg-type]
+        gram_gradient(total, theta, dtheta, True)
+    if df is not None:
+        weights = scratch(f, (units, width), dtype)
+        gram(theta, weights, True)
+        for packed, scales, rows, slopes in runs:
             product(scales, weights, packed)
             gram_gradient(packed, rows, slopes, True)
-        del packed
-    if sums is not None and dtheta is not None:
-        total = sums.new_empty((units, width))
-        add_parts(sums, total)
-        gram_gradient(total, theta, dtheta, True)

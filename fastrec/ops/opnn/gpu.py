@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fastrec.ops._triton import block, by_rows, cdiv, launch, load_tile, span, store_tile
 from fastrec.ops._triton_product import chunks, product, product_over_batch
+from fastrec.ops._triton_replay import replayed, scratch
 
 VALUES = 256  # of s, for each program
 WEIGHTS = tl.constexpr(256)  # for each program that folds or unfolds them
@@ -101,44 +102,48 @@ def _sizes(weight: Tensor) -> tuple[int, int, int, int, int]:
     return dim, units, 16 * cdiv(dim * (dim + 1) // 2, 16), VALUES // dims, dims
 
 
-def _packed(f: Tensor | None, s: Tensor, weight: Tensor, folded: Tensor, fold: bool) -> Tensor:
+def _pack_products(
+    f: Tensor | None, s: Tensor, packed: Tensor, weight: Tensor, folded: Tensor, fold: bool
+) -> None:
     """The products of `s`, which is first summed from `f` if that is given."""
     batch, (_, units, width, rows, _) = s.shape[0], (sizes := _sizes(weight))
-    packed = weight.new_empty((batch, width))
     folders = cdiv(units * width, WEIGHTS.value) if fold else 0
     strides, fields = (None, 0) if f is None else (f.stride(), f.shape[1])
     launch(
         _pack, folders + cdiv(batch, rows), f, s, packed, weight, folded, batch, folders,
         strides, weight.stride(), fields, *sizes, UNROLL, num_warps=WARPS,
     )  # fmt: skip
-    return packed
 
 
+@replayed
 def forward(f: Tensor, weight: Tensor, out: Tensor, s: Tensor) -> None:
     dim, units, width, _, _ = _sizes(weight)
     if dim == 0:
         out.zero_()
         return
-    folded, fold = weight.new_empty((units, width)), True
-    for rows, sums, results in chunks(width, f.shape[1] * dim + units, by_rows(f), s, out):
-        product(_packed(rows, sums, weight, folded, fold), folded, results, transposed=True)
+    folded, fold = scratch(weight, (units, width)), True
+    runs = chunks(width, f.dtype, f.shape[1] * dim + units, by_rows(f), s, out)
+    for packed, rows, sums, results in runs:
+        _pack_products(rows, sums, packed, weight, folded, fold)
+        product(packed, folded, results, transposed=True)
         fold = False
 
 
+@replayed
 def backward(
     grad: Tensor, f: Tensor, weight: Tensor, s: Tensor, df: Tensor | None, dweight: Tensor | None
 ) -> None:
     dim, units, width, rows, dims = sizes = _sizes(weight)
     if dim == 0:
         return
-    folded, sums, left = weight.new_empty((units, width)), None, f.shape[0]
+    folded, sums, left = scratch(weight, (units, width)), None, f.shape[0]
     given = by_rows(grad), s.contiguous(), df
-    for scales, some, ds in chunks(width, f.shape[1] * dim + units, *given):
+    for packed, scales, some, ds in chunks(width, f.dtype, f.shape[1] * dim + units, *given):
         batch = some.shape[0]
-        packed = _packed(None, some, weight, folded, df is not None and left == f.shape[0])
+        _pack_products(None, some, packed, weight, folded, df is not None and left == f.shape[0])
         left -= batch
         if dweight is not None:
-            sums = product_over_batch(scales, packed, sums)
+            sums = product_over_batch(scales, packed, sums, None)
         if df is not None:
             product(scales, folded, packed)
         unfolders = 0 if left or sums is None else cdiv(units * dim * dim, WEIGHTS.value)
@@ -147,4 +152,3 @@ def backward(
             packed, some, ds, sums, dweight, batch, 0 if sums is None else sums.shape[0], unfolders,
             *sizes, num_warps=WARPS,
         )  # fmt: skip
-        del packed

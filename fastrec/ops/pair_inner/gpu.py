@@ -21,6 +21,7 @@ from fastrec.ops._triton import (
     span,
     store_tile,
 )
+from fastrec.ops._triton_replay import replayed
 
 # Fields and dimensions in a tile, and warps, by the bytes of a value.
 FORWARD = {2: (16, 64, 1), 4: (16, 32, 1)}
@@ -158,9 +159,11 @@ def gram_gradient(grad: Tensor, f: Tensor, df: Tensor, diagonal: bool) -> None:
     )  # fmt: skip
 
 
+@replayed
 def forward(f: Tensor, out: Tensor) -> None:
     gram(by_rows(f), out, False)
 
 
+@replayed
 def backward(grad: Tensor, f: Tensor, df: Tensor) -> None:
     gram_gradient(by_rows(grad), by_rows(f), df, False)

@@ -1,7 +1,7 @@
 """`pair_kernel` in Triton. A program holds a block of rows and of fields j, and visits partners i.
 
 One product on the tensor cores maps partner i for the whole block of fields, into columns (a, j).
-With j innermost, the sum over a stays within a thread. The kernels are first copied into such tiles.
+With j innermost, the sum over a stays within a thread. Kernels are first copied into such tiles.
 """
 
 import triton
@@ -20,6 +20,7 @@ from fastrec.ops._triton import (
     pair_index,
     span,
 )
+from fastrec.ops._triton_replay import replayed, scratch
 from fastrec.ops.pair_kernel import gpu_weights
 from fastrec.ops.pair_kernel.scalars import as_diagonal
 
@@ -143,12 +144,13 @@ def _arranged(f: Tensor, weights: Tensor, columns: int) -> tuple[Tensor, int, in
     side = block(fields, min(16, columns // dims), least=4)
     j_blocks, a_blocks = cdiv(fields, side), cdiv(dim, dims)
     count, height = j_blocks * a_blocks * fields, 1 if diagonal else cdiv(dim, depth) * depth
-    tiles, sides = f.new_empty(count * height * dims * side), (side, dims, depth, diagonal)
+    tiles, sides = scratch(f, (count, height, dims * side)), (side, dims, depth, diagonal)
     strides = (0, *as_diagonal(weights, f).stride()) if diagonal else weights.stride()
     launch(_arrange, count, weights, tiles, strides, fields, dim, *sides)
     return tiles, j_blocks, a_blocks, sides
 
 
+@replayed
 def forward(f: Tensor, weights: Tensor, out: Tensor) -> None:
     f = by_rows(f)
     (batch, fields, dim), (rows, columns, warps, stages) = f.shape, FORWARD[f.element_size()]
@@ -159,6 +161,7 @@ def forward(f: Tensor, weights: Tensor, out: Tensor) -> None:
     )  # fmt: skip
 
 
+@replayed
 def backward(
     grad: Tensor, f: Tensor, weights: Tensor, df: Tensor | None, dweights: Tensor | None
 ) -> None:

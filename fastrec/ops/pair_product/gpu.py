@@ -5,6 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton import by_rows, cdiv, kernel, launch, pair_index, span
+from fastrec.ops._triton_replay import replayed
 from fastrec.ops.ffm import gpu as ffm
 
 BACKWARD = 1024, 4  # values in a tile, and warps
@@ -31,12 +32,14 @@ def _backward(
     tl.store(df + (b * N + i) * M + m, total, inside)
 
 
+@replayed
 def forward(f: Tensor, out: Tensor) -> None:
     f = by_rows(f)
     row, field, value = f.stride()
     ffm.multiply_pairs(f, (row, field, 0, value), out)
 
 
+@replayed
 def backward(grad: Tensor, f: Tensor, df: Tensor) -> None:
     grad, f = by_rows(grad), by_rows(f)
     (batch, fields, dim), (values, warps) = f.shape, BACKWARD

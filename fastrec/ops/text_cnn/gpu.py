@@ -15,6 +15,7 @@ from torch import Tensor
 from fastrec.ops import _triton
 from fastrec.ops._triton import block, cdiv, launch, load_tile, multiply_add, span
 from fastrec.ops._triton_product import product
+from fastrec.ops._triton_replay import replayed, scratch
 from fastrec.ops.text_cnn.gpu_backward import backward as backward
 from fastrec.ops.text_cnn.gpu_words import by_either_route, by_taps, dense, text_length, words_at
 
@@ -85,26 +86,31 @@ def _forward(
 
 
 def forward(*args: Any) -> None:
+    with _bad_token.armed() as bad_token, _bad_length.armed() as bad_length:
+        _choose(*args, bad_token, bad_length)
+
+
+@replayed
+def _choose(*args: Any) -> None:
     by_either_route(_run, *args)
 
 
 def _run(projected: bool, tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any) -> None:
-    bias, lengths, left, right, _, out, where = rest
+    bias, lengths, left, right, _, out, where, *alarms = rest
     (batch, columns), (filters, channels, taps) = tokens.shape, weight.shape
     words, table = table.shape[0], _triton.by_rows(table)
     matrix: Tensor | None = by_taps(weight)
     tile = CONVOLVED[weight.element_size()]
     if projected:
-        projections = weight.new_empty((words, taps * filters), dtype=torch.float32)
+        projections = scratch(weight, (words, taps * filters), torch.float32)
         product(table, matrix, projections, transposed=True)  # type: ignore[arg-type]
         table, matrix, tile = projections, None, PROJECTED
     positions, side, depth, warps, stages = tile
     side = block(filters, side)
-    with _bad_token.armed() as bad_token, _bad_length.armed() as bad_length:
-        launch(
-            _forward, batch * cdiv(filters, side),
-            tokens.contiguous(), dense(lengths), table, matrix, dense(bias), out, where,
-            bad_token, bad_length, columns, words, table.stride(), channels, filters, taps,
-            left, right, positions, side, block(channels, depth), _triton.precision(),
-            num_warps=warps, num_stages=stages,
-        )  # fmt: skip
+    launch(
+        _forward, batch * cdiv(filters, side),
+        tokens.contiguous(), dense(lengths), table, matrix, dense(bias), out, where, *alarms,
+        columns, words, table.stride(), channels, filters, taps, left, right,
+        positions, side, block(channels, depth), _triton.precision(),
+        num_warps=warps, num_stages=stages,
+    )  # fmt: skip

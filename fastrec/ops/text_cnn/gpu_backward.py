@@ -16,10 +16,12 @@ from torch import Tensor
 
 from fastrec.ops._triton import block, by_rows, cdiv, launch, load_tile, span
 from fastrec.ops._triton_product import product
+from fastrec.ops._triton_replay import replayed, scratch
 from fastrec.ops.text_cnn.gpu_words import by_either_route, by_taps, dense, text_length, words_at
 
 WEIGHT = 64, 64, 4, 1  # uses and channels in a tile, warps and stages
 SCATTER = 128, 4  # uses that are compared with each other in one step, and warps
+CLEARED = 2048
 SORTED = 32, 128, 16  # uses and channels in a tile, and sorted uses for each program
 
 _kernel = triton.jit(do_not_specialize=["batch", "columns", "V", "frozen"])
@@ -57,6 +59,12 @@ def _backward_weight(
         tl.store(dweight + (f * C + c) * T + t, tl.sum(total, 0), c < C)
     if dbias is not None:
         tl.store(dbias + f, tl.sum(scales), tl.program_id(0) % (BLOCKS * T) == 0)
+
+
+@_kernel
+def _clear(matrix, V, WIDTH: tl.constexpr, SIZE: tl.constexpr):
+    at = span(tl.program_id(0), SIZE)
+    tl.store(matrix + at, 0.0, at < V.to(tl.int64) * WIDTH)
 
 
 @_kernel
@@ -116,6 +124,7 @@ def _sum_sorted(
             tl.store(dtable + word.to(tl.int64) * C + c, tl.sum(total, 0), c < C)
 
 
+@replayed
 def backward(grad: Tensor, tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any) -> None:
     _, lengths, where, left, _, padding_idx, _, dtable, dweight, dbias, _ = rest
     words, (filters, channels, taps) = table.shape[0], weight.shape
@@ -147,10 +156,12 @@ def _backward_table(
     sizes = grad.stride(), filters, taps, left
     if projected and words < 2**31:
         uses, warps = SCATTER
-        slopes = grad.new_zeros((words, taps * filters), dtype=torch.float32)
+        slopes = scratch(grad, (words, taps * filters), torch.float32)
+        launch(_clear, cdiv(slopes.numel(), CLEARED), slopes, words, taps * filters, CLEARED)
         launch(_scatter, taps * filters, *given, frozen, slopes, *sizes, uses, num_warps=warps)
-        product(slopes, by_taps(weight).float(), dtable)
+        product(slopes, by_taps(weight, torch.float32), dtable)
         return
+    launch(_clear, cdiv(words * channels, CLEARED), dtable, words, channels, CLEARED)
     count = tokens.shape[0] * taps * filters
     used = tokens.new_empty(count, dtype=torch.int32 if words < 2**31 else torch.int64)
     scales = grad.new_empty(count, dtype=torch.float32)
@@ -159,5 +170,5 @@ def _backward_table(
     side = block(channels, side)
     launch(
         _sum_sorted, cdiv(count, share) * cdiv(channels, side), *used.sort(stable=True), scales,
-        by_taps(weight), dtable.zero_(), count, channels, taps * filters, uses, side, share,
+        by_taps(weight), dtable, count, channels, taps * filters, uses, side, share,
     )  # fmt: skip

@@ -5,11 +5,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from fastrec.ops._triton import cdiv, launch, span
 from fastrec.ops._triton_launch import compiling_only
+from fastrec.ops._triton_replay import scratch
 
 _prepared: set[tuple[Any, ...]] = set()
 
@@ -35,10 +38,23 @@ def dense(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.contiguous()
 
 
-def by_taps(weight: Tensor) -> Tensor:
+@triton.jit
+def _by_taps(
+    weight, matrix, W: tl.constexpr, F: tl.constexpr, C: tl.constexpr, SIZE: tl.constexpr
+):  # fmt: skip
+    tap = (tl.program_id(0) // triton.cdiv(C, SIZE)).to(tl.int64)
+    c = span(tl.program_id(0) % triton.cdiv(C, SIZE), SIZE)
+    values = tl.load(weight + tap % F * W[0] + c * W[1] + tap // F * W[2], c < C)
+    tl.store(matrix + tap * C + c, values, c < C)
+
+
+def by_taps(weight: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """The filters as `[T * F, C]`, with the channels together for whole loads."""
     filters, channels, taps = weight.shape
-    return weight.permute(2, 0, 1).contiguous().view(taps * filters, channels)
+    matrix = scratch(weight, (taps * filters, channels), dtype)
+    programs = taps * filters * cdiv(channels, 256)
+    launch(_by_taps, programs, weight, matrix, weight.stride(), filters, channels, 256)
+    return matrix
 
 
 def by_either_route(run: Callable[..., None], *args: Any) -> None:
