@@ -1,11 +1,8 @@
-"""What the Triton kernels share: tiles, products, staged sums and alarms.
+"""What the Triton kernels share: tiles, products and staged sums.
 
 Model sizes and strides are compile-time constants and the batch size is not, so a new batch
 compiles nothing. Launchers use plain Python arithmetic: `triton.cdiv` takes microseconds there.
 """
-
-import functools
-from typing import Any, ClassVar
 
 import torch
 import triton
@@ -19,6 +16,7 @@ from fastrec.ops._triton_replay import scratch
 MIN_DOT = 16  # the shortest side that tl.dot takes
 PROGRAMS = 264  # two for each multiprocessor of an H100: what a split reduction aims for
 SPLIT = "pieces"
+_NO_BFLOAT16 = tl.constexpr(INTERPRETED)  # whose arithmetic the interpreter gets wrong
 
 kernel = triton.jit(do_not_specialize=["batch", "parts"])
 
@@ -73,56 +71,6 @@ def _add_parts(sums, result, parts, SIZE: tl.constexpr, PARTS: tl.constexpr, WID
     tl.store(result + at, tl.sum(total, 0), at < SIZE)
 
 
-class Alarm:
-    """How a kernel reports a value out of range, with no wait for the GPU.
-
-    The kernel writes to pinned host memory, and gives NaN for the row. The error is raised by the
-    first call that finds the report, which on a GPU is usually the next one.
-    """
-
-    _in_use: ClassVar[list[Any]] = []
-
-    def __init__(self, message: str) -> None:
-        self._message = message
-
-    @functools.cached_property
-    def _report(self) -> tuple[Tensor, Any]:
-        """The offending value, and the limit plus 1; zeros until then. Also as a NumPy view."""
-        with torch.inference_mode(False):
-            report = torch.zeros(
-                2, dtype=torch.int64, device="cpu", pin_memory=torch.cuda.is_available()
-            )
-        self._in_use.append(report.numpy())
-        return report, report.numpy()
-
-    def armed(self) -> "Alarm":
-        """A context that gives the tensor for `sound_alarm`, and raises what it finds at exit."""
-        return self
-
-    def __enter__(self) -> Tensor:
-        return self._report[0]
-
-    def __exit__(self, *_: object) -> None:
-        view = self._report[1]
-        if view[1]:
-            if torch.cuda.is_available():
-                torch.cuda.synchronize()  # so that the report is whole
-            value, limit = view.tolist()
-            for other in self._in_use:  # or a second report of the same batch fails a sound call
-                other.fill(0)
-            raise IndexError(self._message.format(value=value, limit=limit - 1))
-
-
-@triton.jit
-def sound_alarm(report, values, limit, end, mask):
-    """Whether any of the masked `values` is negative or reaches `end`. Reports one if so."""
-    bad = ((values < 0) | (values >= end)) & mask
-    same = tl.zeros(values.shape, tl.int32)
-    tl.store(report + same, values.to(tl.int64), bad)
-    tl.store(report + same + 1, tl.cast(limit, tl.int64) + 1, bad)
-    return tl.max(bad.to(tl.int32)) > 0
-
-
 @triton.jit
 def span(index, SIZE: tl.constexpr):
     """The positions in block `index`, 64 bits wide."""
@@ -145,18 +93,19 @@ def store_tile(pointer, rows, columns, height, width, tile):
 
 
 @triton.jit
-def _leading(x):
+def leading(x):
     """The first 8 bits of float32 values as bfloat16, and exactly what is left."""
     bits = x.to(tl.int32, bitcast=True)  # conversions run at an eighth of the rate of these
-    piece = (bits >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
-    return piece, x - (bits & -65536).to(tl.float32, bitcast=True)
+    wide = (bits & -65536).to(tl.float32, bitcast=True)
+    piece = wide if _NO_BFLOAT16 else (bits >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
+    return piece, x - wide
 
 
 @triton.jit
 def _pieces(x):
-    high, rest = _leading(x)
-    middle, rest = _leading(rest)
-    low, _ = _leading(rest)
+    high, rest = leading(x)
+    middle, rest = leading(rest)
+    low, _ = leading(rest)
     return high, middle, low
 
 
@@ -177,9 +126,9 @@ def multiply_add(a, b, total, like, PRECISION: tl.constexpr):
         b1, b2, b3 = _pieces(b)
         small = tl.dot(a2, b2, tl.dot(a3, b1, tl.dot(a1, b3)))
         small = tl.dot(a2, b1, tl.dot(a1, b2, small))
-        # An infinity makes its small pieces NaN. The maximum drops that, and leaves the outcome
+        # An infinity makes its small pieces NaN. The bound drops that, and leaves the outcome
         # to the leading pieces.
-        result = tl.dot(a1, b1, tl.maximum(small, -3e38))
+        result = tl.dot(a1, b1, tl.where(small > -3e38, small, -3e38))
         if total is not None:
             result += total  # apart, since the tensor cores round their sums towards zero
     return result

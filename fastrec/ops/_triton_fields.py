@@ -11,44 +11,31 @@ from torch import Tensor
 from fastrec.ops import _fields
 from fastrec.ops._tables import RowGradients, room_for_rows
 from fastrec.ops._triton import span
+from fastrec.ops._triton_alarm import Alarm
 
 CHECKED = tl.constexpr(16)  # columns that one step of `check_rows` looks at
 
 
-class Layout:
+class Layout(Alarm):
     """The fields as kernels see them. A `with` block around a launch raises for a bad id.
 
-    As with `Alarm`, the kernel writes to pinned host memory and nothing waits for it, so the error
-    usually comes from the next call. Each column has a place of its own there, which tells the
-    field. The id 0 is never bad, so it stands for no report.
+    Each column has a place of its own in the report, which tells the field. The id 0 is never bad,
+    so it stands for no report.
     """
 
     def __init__(self, sizes: Sequence[int], widths: Sequence[int], device: torch.device) -> None:
+        super().__init__(sum(widths), self._bad_id)
         self.columns = _fields.layout(sizes, widths, device)
         self._facts = _fields.columns(sizes, widths, torch.device("cpu")).tolist()
         firsts = [fact[3] for e, fact in enumerate(self._facts) if fact[3] == e]
         self.firsts = self.columns.new_tensor(firsts)
         self.counts = len(sizes), sum(widths), max(widths)  # N, E and WIDEST
         self.wide = max(widths) > 1
-        self._pinned = device.type == "cuda"
-        with torch.inference_mode(False):
-            self._report = torch.zeros(
-                sum(widths), dtype=torch.int64, device="cpu", pin_memory=self._pinned
-            )
-        self._found = self._report.numpy()
 
-    def __enter__(self) -> Tensor:
-        return self._report
-
-    def __exit__(self, *_: object) -> None:
-        if not len(self._found.nonzero()[0]):
-            return
-        if self._pinned:
-            torch.cuda.synchronize()  # or a kernel in flight would report again, on a sound call
-        column = self._found.nonzero()[0][0]
-        (_, size, field, *_rest), value = self._facts[column], int(self._found[column])
-        self._found.fill(0)
-        raise IndexError(_fields.bad_id(field, size, value))
+    def _bad_id(self, report: list[int]) -> str:
+        column, value = next(found for found in enumerate(report) if found[1])
+        _, size, field, *_ = self._facts[column]
+        return _fields.bad_id(field, size, value)
 
     def entries(
         self, ids: Tensor, values: Tensor | None, mean: bool

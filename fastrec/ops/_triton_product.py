@@ -45,28 +45,36 @@ def _product(
     k = span(first, DEPTH)
     left = a + rows[:, None] * A[0] + k[None, :] * A[1]
     right = b + k[:, None] * B[0] + columns[None, :] * B[1]
-    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    if HEIGHT is None:
+        total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    else:
+        total = _triton.load_tile(out, rows, columns, add * HEIGHT, WIDTH, (WIDTH, 1))
     for step in range(first, last):
         inside = tl.arange(0, DEPTH) < length - step * DEPTH
         x = tl.load(left, (rows < height)[:, None] & inside[None, :], other=0.0)
         y = tl.load(right, inside[:, None] & (columns < WIDTH)[None, :], other=0.0)
         total = multiply_add(x, y, total, b, PRECISION)
+        if len(B) == 3:
+            y = tl.load(right + B[2], inside[:, None] & (columns < WIDTH)[None, :], other=0.0)
+            total = multiply_add(x, y, total, b, PRECISION)
         left += DEPTH * A[1]
         right += DEPTH * B[0]
-    if HEIGHT is not None:  # noqa: SIM102 (the first test is made when compiling)
-        if add != 0:
-            total += _triton.load_tile(out, rows, columns, height, WIDTH, (WIDTH, 1))
     store_tile(out, rows, columns, height, WIDTH, total)
 
 
 def product(a: Tensor, b: Tensor, out: Tensor, transposed: bool = False) -> None:
-    """`a` `[batch, K]` times `b` or its transpose, in `b`'s dtype, into a contiguous `out`."""
+    """`a` `[batch, K]` times `b` or its transpose, in `b`'s dtype, into a contiguous `out`.
+
+    A `b` of three axes stands for the sum of its two matrices.
+    """
     (batch, length), width = a.shape, out.shape[1]
     rows, columns, depth, warps, stages = TILES[b.element_size()]
-    columns = block(width, columns)
+    columns, strides = block(width, columns), b.stride()[-2:][:: -1 if transposed else 1]
+    if b.dim() == 3:
+        strides, depth = (*strides, b.stride(0)), depth // 2
     launch(
         _product, cdiv(batch, rows) * cdiv(width, columns),
-        a, b, out, batch, 1, 0, a.stride(), b.stride()[:: -1 if transposed else 1],
+        a, b, out, batch, 1, 0, a.stride(), strides,
         None, width, length, rows, columns, block(length, depth), _triton.precision(),
         num_warps=warps, num_stages=stages,
     )  # fmt: skip
@@ -91,10 +99,11 @@ def product_over_batch(a: Tensor, b: Tensor, sums: Tensor | None, spare: Tensor 
             room = spare.view(-1).view(torch.uint8)[: parts * part]
             sums = room.view(torch.float32).view(parts, height, width)
     parts = sums.shape[0]
+    registers = 128 if warps == 8 and b.element_size() == 2 else 255  # two programs to a processor
     launch(
         _product, tiles * parts, a, b, sums, batch, parts, int(add), a.stride()[::-1], b.stride(),
         height, width, None, rows, columns, depth, _triton.precision(),
-        num_warps=warps, num_stages=stages,
+        num_warps=warps, num_stages=stages, maxnreg=registers,
     )  # fmt: skip
     return sums
 

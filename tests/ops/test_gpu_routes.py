@@ -104,3 +104,14 @@ def test_cuda_replay_tells_apart_arguments_that_were_once_the_same_tensor():
     z, v = entry.make((6, 6, 6), device="cuda")
     for inputs in ([z, z], [z, v]):
         assert_close([entry(*inputs)], [entry.reference(*(x.double() for x in inputs))])
+
+
+def test_float32_products_in_pieces_keep_all_bits_and_infinities(device):
+    """The interpreter multiplies float32 tiles whole, unless it is told otherwise."""
+    f = torch.randn(3, 5, 7, device=device) * 10.0 ** torch.randint(-9, 9, (3, 5, 1), device=device)
+    f[2, 0], f[2, 1:] = -torch.inf, 1.5
+    with mock.patch("fastrec.ops._triton.precision", return_value="pieces"):
+        out = ops.pair_inner(f)
+    exact, scale = (ops.pair_inner(x.double()) for x in (f, f.abs()))
+    assert ((out - exact).abs()[:2] < 2**-21 * scale[:2]).all()
+    assert torch.equal(out[2].double(), exact[2])

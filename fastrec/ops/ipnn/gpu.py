@@ -11,17 +11,17 @@ from fastrec.ops._triton_replay import replayed
 from fastrec.ops.ipnn import gpu_backward, gpu_forward, gpu_packed
 
 
-def prefers_packed(f: Tensor, backward: bool) -> bool:
-    _, fields, dim = f.shape
+def prefers_packed(f: Tensor, squared: bool, backward: bool) -> bool:
+    """In half types, only the square's gradients are as exact that way as PyTorch's."""
+    (_, fields, dim), full = f.shape, f.dtype == torch.float32
     if backward:  # where the direct route has four products, and the packed one two
-        return fields <= 6 * dim
-    # Inner products rounded to a half type would make the result less exact than PyTorch's.
-    return f.dtype == torch.float32 and dim >= max(32, 2 * fields)
+        return (full or squared) and fields <= 6 * dim
+    return full and dim >= max(32, 2 * fields)
 
 
 @replayed
 def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
-    route = gpu_packed if prefers_packed(f, False) else gpu_forward
+    route = gpu_packed if prefers_packed(f, squared, False) else gpu_forward
     route.forward(by_rows(f), theta, squared, out)
 
 
@@ -35,6 +35,6 @@ def backward(
     df: Tensor | None,
     dtheta: Tensor | None,
 ) -> None:
-    route = gpu_packed if prefers_packed(f, True) else gpu_backward
+    route = gpu_packed if prefers_packed(f, squared, True) else gpu_backward
     norm = None if norm is None else norm.contiguous()
     route.backward(by_rows(grad), by_rows(f), theta, norm, df, dtheta)

@@ -1,4 +1,4 @@
-"""`ipnn`'s gradients for many short fields. Each (b, m) is a column of N values, and both gradients
+"""`ipnn`'s direct gradients. Each (b, m) is a column of N values, and both gradients
 compute the tiles of projections, columns @ theta^T, again.
 """
 

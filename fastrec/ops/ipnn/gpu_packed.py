@@ -103,7 +103,8 @@ def backward(
         launch(
             _square_gradient, programs, given, norm, grad, batch, given.stride(), units, ROWS, UNITS
         )
-    runs = chunks(width, dtype, fields * dim + units, grad, f, df)
+    allowed = (fields * dim + units * (norm is None)) * f.element_size() // dtype.itemsize
+    runs = chunks(width, dtype, allowed, grad, f, df)
     if dtheta is not None:
         sums, total = None, scratch(f, (units, width), torch.float32)
         for packed, scales, rows, _ in runs:
@@ -112,7 +113,8 @@ def backward(
         add_parts(sums, total)  # type: ignore[arg-type]
         gram_gradient(total, theta, dtheta, True)
     if df is not None:
-        weights = scratch(f, (units, width), dtype)
+        # Rounded to bfloat16, these would make df a little less exact than PyTorch's.
+        weights = scratch(f, (2, units, width)[dtype != torch.bfloat16 :], dtype)
         gram(theta, weights, True)
         for packed, scales, rows, slopes in runs:
             product(scales, weights, packed)

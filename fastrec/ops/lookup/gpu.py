@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._tables import RowGradients
-from fastrec.ops._triton import block, kernel, launch, span, store_tile
+from fastrec.ops._triton import block, cdiv, kernel, launch, span, store_tile
 from fastrec.ops._triton_fields import (
     entry,
     layout,
@@ -71,7 +71,7 @@ def forward(ids: Tensor, table: Tensor, values: Tensor | None, *rest: Any) -> No
     rows, dims = _tile(dim)
     with fields as report:
         launch(
-            _forward, -(-batch * count // rows) * -(-dim // dims),
+            _forward, cdiv(batch * count, rows) * cdiv(dim, dims),
             *fields.entries(ids, values, mean), fields.firsts, table, table.stride(), out, report,
             batch, *fields.counts, dim, rows, dims,
         )  # fmt: skip
@@ -86,7 +86,7 @@ def row_gradients(
     rows, [sums] = room_for_entries(ids, [table], [not as_it_is])
     tile = (256, 1) if as_it_is else _tile(dim)
     launch(
-        _backward, -(-ids.numel() // tile[0]),
+        _backward, cdiv(ids.numel(), tile[0]),
         *fields.entries(ids, values, mean), grad, grad.stride(), rows, sums,
         batch, *fields.counts, dim, *tile,
     )  # fmt: skip

@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._tables import RowGradients
-from fastrec.ops._triton import block, kernel, launch, load_tile, span, store_tile
+from fastrec.ops._triton import block, cdiv, kernel, launch, load_tile, span, store_tile
 from fastrec.ops._triton_fields import (
     check_rows,
     entry,
@@ -80,7 +80,7 @@ def forward(*args: Any) -> None:
     rows = min(TILE // dims, 32)
     with fields as report:
         launch(
-            _forward, -(-batch // rows),
+            _forward, cdiv(batch, rows),
             *fields.entries(ids, values, mean), table, table.stride(),
             linear, (1, 1) if linear is None else linear.stride(), out, parts, report,
             batch, columns, dim, rows, dims, num_warps=2,
@@ -94,7 +94,7 @@ def row_gradients(grad: Tensor, *args: Any) -> RowGradients:
     dims = block(dim, 64, least=1)
     entries = min(4 * TILE // dims, 256)
     launch(
-        _backward, -(-ids.numel() // entries),
+        _backward, cdiv(ids.numel(), entries),
         *fields.entries(ids, values, mean), grad, grad.stride(), table, table.stride(),
         parts.contiguous(), rows, *sums, ids.shape[0], *fields.counts[1:], dim, entries, dims,
     )  # fmt: skip

@@ -51,20 +51,24 @@ def _square(row, i_block, j_block, F: tl.constexpr, N: tl.constexpr, M: tl.const
 
 @triton.jit
 def _store_square(out, i_block, j_block, square, N: tl.constexpr, DIAGONAL: tl.constexpr,
-                  DOUBLED: tl.constexpr):  # fmt: skip
+                  DOUBLED: tl.constexpr, REST: tl.constexpr):  # fmt: skip
     i = (tl.arange(0, square.shape[0]) + i_block * square.shape[0])[:, None]
     j = (tl.arange(0, square.shape[0]) + j_block * square.shape[0])[None, :]
     start = _place(i, i + 1 - DIAGONAL, N, DIAGONAL) - (i + 1 - DIAGONAL)
     if DOUBLED:
         square = tl.where(i == j, square, 2 * square)
-    tl.store(out + start + j, square, (i < j + DIAGONAL) & (j < N))
+    inside = (i < j + DIAGONAL) & (j < N)
+    if REST:
+        square, rest = _triton.leading(square)
+        tl.store(out + REST + start + j, tl.where(rest == rest, rest, 0.0), inside)
+    tl.store(out + start + j, square, inside)
 
 
 @triton.jit
 def _forward(
     f, out, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr,
     DIAGONAL: tl.constexpr, DOUBLED: tl.constexpr, FIELDS: tl.constexpr, DIMS: tl.constexpr,
-    UNROLL: tl.constexpr, PRECISION: tl.constexpr,
+    UNROLL: tl.constexpr, REST: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     b = tl.program_id(0).to(tl.int64)
     f += b * F[0]
@@ -77,15 +81,17 @@ def _forward(
                 squares += (_square(f, j, i, F, N, M, FIELDS, DIMS, PRECISION),)
         for i in tl.static_range(BLOCKS):
             for j in tl.static_range(i + 1):
-                _store_square(out, j, i, squares[i * (i + 1) // 2 + j], N, DIAGONAL, DOUBLED)
+                _store_square(out, j, i, squares[i * (i + 1) // 2 + j], N, DIAGONAL, DOUBLED, REST)
     else:
         for i in range(BLOCKS):
             for j in range(i, BLOCKS):
                 square = _square(f, i, j, F, N, M, FIELDS, DIMS, PRECISION)
-                _store_square(out, i, j, square, N, DIAGONAL, DOUBLED)
+                _store_square(out, i, j, square, N, DIAGONAL, DOUBLED, REST)
     if DIAGONAL:
         padding = N * (N + 1) // 2 + tl.arange(0, 16)
         tl.store(out + padding, 0.0, padding < WIDTH)
+        if REST:
+            tl.store(out + REST + padding, 0.0, padding < WIDTH)
 
 
 @triton.jit
@@ -137,14 +143,16 @@ def _layout(f: Tensor) -> tuple[tuple[int, ...], int, int]:
 def gram(f: Tensor, out: Tensor, diagonal: bool, doubled: bool = False) -> None:
     """With the `diagonal`, `out` may have up to 16 more columns, which become zeros.
 
-    `doubled` counts each pair of different fields twice, as the whole matrix does.
+    `doubled` counts each pair of different fields twice, as the whole matrix does. An `out` of
+    bfloat16 may be `[2, rows, width]`, for the leading bits of each value and for the next ones.
     """
     strides, fields, dim = _layout(f)
     side, dims, warps = FORWARD[f.element_size()]
     side, dims = block(fields, side), block(dim, dims)
     launch(
-        _forward, f.shape[0], f, out, strides, fields, dim, out.shape[1], int(diagonal), doubled,
-        side, dims, fields <= UNROLLED * side and dim <= dims, _triton.precision(), num_warps=warps,
+        _forward, f.shape[0], f, out, strides, fields, dim, out.shape[-1], int(diagonal), doubled,
+        side, dims, fields <= UNROLLED * side and dim <= dims,
+        out.stride(0) if out.dim() == 3 else 0, _triton.precision(), num_warps=warps,
     )  # fmt: skip
 
 

@@ -1,7 +1,7 @@
 """`pair_kernel` in Triton. A program holds a block of rows and of fields j, and visits partners i.
 
 One product on the tensor cores maps partner i for the whole block of fields, into columns (a, j).
-With j innermost, the sum over a stays within a thread. Kernels are first copied into such tiles.
+With j innermost, the sum over a stays within a thread. Kernels are first copied to such tiles.
 """
 
 import triton

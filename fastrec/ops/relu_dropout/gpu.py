@@ -7,7 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._triton import block, kernel, launch, load_tile, span, store_tile
+from fastrec.ops._triton import add_parts, block, cdiv, kernel, launch, load_tile, span, store_tile
+from fastrec.ops._triton_replay import replayed, scratch
 from fastrec.ops.relu_dropout.reference import gain, threshold
 
 ROWS, UNITS = 32, 64
@@ -61,25 +62,27 @@ def _backward(
         tl.store(sums + part * D + d, tl.sum(total, 0), d < D)
 
 
+@replayed
 def forward(*args: Any) -> None:
     x, bias, other, seed, p, out = args
     (batch, units), tile = x.shape, block(x.shape[1], UNITS, least=1)
     launch(
-        _forward, -(-batch // ROWS) * -(-units // tile),
+        _forward, cdiv(batch, ROWS) * cdiv(units, tile),
         x, x.stride(), other, (0, 0) if other is None else other.stride(),
         bias if bias is None else bias.contiguous(), seed, threshold(p), gain(p), out,
         batch, units, ROWS, tile,
     )  # fmt: skip
 
 
+@replayed
 def backward(grad: Tensor, out: Tensor, *rest: Any) -> None:
     *_, p, dx, dbias, _, _ = rest
     (batch, units), tile = out.shape, block(out.shape[1], UNITS, least=1)
-    parts = -(-batch // (ROWS * STEPS.value))
-    sums = None if dbias is None else out.new_empty(parts, units, dtype=torch.float32)
+    parts = cdiv(batch, ROWS * STEPS.value)
+    sums = None if dbias is None else scratch(out, (parts, units), torch.float32)
     launch(
-        _backward, parts * -(-units // tile),
+        _backward, parts * cdiv(units, tile),
         grad, grad.stride(), out, out.stride(), gain(p), dx, sums, batch, units, ROWS, tile,
     )  # fmt: skip
     if sums is not None:
-        dbias.copy_(sums.sum(0))
+        add_parts(sums, dbias)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fastrec.ops import _triton
 from fastrec.ops._triton import block, cdiv, launch, load_tile, multiply_add, span
+from fastrec.ops._triton_alarm import range_alarm, sound_alarm
 from fastrec.ops._triton_product import product
 from fastrec.ops._triton_replay import replayed, scratch
 from fastrec.ops.text_cnn.gpu_backward import backward as backward
@@ -24,8 +25,8 @@ PROJECTED = 32, 128, 0, 8, 1
 CONVOLVED = {2: (128, 64, 64, 8, 3), 4: (128, 64, 32, 8, 2)}
 CHECKED = tl.constexpr(512)  # tokens in one step of the check of their range
 
-_bad_token = _triton.Alarm("text_cnn: table has {limit} rows, got the token {value}")
-_bad_length = _triton.Alarm("text_cnn: tokens has {limit} columns, got the length {value}")
+_bad_token = range_alarm("text_cnn: table has {limit} rows, got the token {value}")
+_bad_length = range_alarm("text_cnn: tokens has {limit} columns, got the length {value}")
 
 
 @triton.jit
@@ -48,12 +49,12 @@ def _forward(
     row = (tl.program_id(0) // triton.cdiv(F, FILTERS)).to(tl.int64)
     f = span(tl.program_id(0) % triton.cdiv(F, FILTERS), FILTERS)
     length = text_length(lengths, row, row >= 0, columns)
-    spoilt = _triton.sound_alarm(bad_length, length + span(0, 1), columns, columns + 1, True)
+    spoilt = sound_alarm(bad_length, length + span(0, 1), columns, columns + 1, True)
     length = tl.minimum(tl.maximum(length, 0), columns).to(tl.int32)
     for step in range(tl.cdiv(length, CHECKED)):
         at = span(step, CHECKED)
         given = tl.load(tokens + row * columns + at, at < length)
-        spoilt |= _triton.sound_alarm(bad_token, given, V, V, at < length)
+        spoilt |= sound_alarm(bad_token, given, V, V, at < length)
     positions = tl.maximum(length + LEFT + RIGHT - T + 1, 1)
     best = tl.full((POSITIONS, FILTERS), float("-inf"), tl.float32)
     winner = tl.zeros((POSITIONS, FILTERS), tl.int32)
@@ -86,7 +87,7 @@ def _forward(
 
 
 def forward(*args: Any) -> None:
-    with _bad_token.armed() as bad_token, _bad_length.armed() as bad_length:
+    with _bad_token as bad_token, _bad_length as bad_length:
         _choose(*args, bad_token, bad_length)
 
 

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._triton import block, launch, load_tile, span
+from fastrec.ops._triton import block, cdiv, launch, load_tile, span
 from fastrec.ops.update_rows.rule import Rule, States
 
 LEVELS = tl.constexpr(6)
@@ -146,16 +146,15 @@ def _update_sorted(
         numbers[:2] = 0.0, 0.0
     # A state in another layout than the weights is updated in a copy that has theirs.
     alike = [x if x is None or x.stride() == strides else _like(weight, x) for x in states]
-    dims, chunks = block(dim, 32, least=1), -(-count // CHUNK.value)
+    dims, chunks = block(dim, 32, least=1), cdiv(count, CHUNK.value)
     edges = grad.new_empty(chunks, 2, dim, dtype=torch.float32)
     shared = (
         edges, count, weight.shape[0], strides, weight, *alike, factors, *map(float, numbers),
         bool(rule.centered), bool(rule.nesterov), dim, dims,
     )  # fmt: skip
-    programs, warps = chunks * -(-dim // dims), max(1, dims // 4)
+    programs, warps = chunks * cdiv(dim, dims), max(1, dims // 4)
     launch(_within_chunks, programs, rows, order, grad, grad.stride(), *shared, num_warps=warps)
-    if chunks > 1:
-        launch(_across_chunks, programs, rows, *shared, num_warps=1)
+    launch(_across_chunks, programs, rows, *shared, num_warps=1)
     for state, copy in zip(states, alike, strict=True):
         if state is not None and copy is not None and copy is not state:
             state.copy_(copy)
