@@ -18,7 +18,7 @@ from fastrec.ops._triton_replay import scratch
 
 # Rows, columns and depth of a tile, warps and stages, by the operands' bytes.
 TILES = {2: (128, 128, 64, 8, 3), 4: (128, 64, 32, 4, 3)}
-BATCH_TILES = {2: (128, 128, 64, 8, 3), 4: (128, 64, 32, 4, 3)}
+BATCH_TILES = {2: (128, 128, 64, 8, 3), 4: (128, 64, 32, 8, 3)}
 PROGRAMS = 264
 FREE_SCRATCH = 2**23  # values; below this a packed batch is never cut into chunks
 
@@ -99,11 +99,10 @@ def product_over_batch(a: Tensor, b: Tensor, sums: Tensor | None, spare: Tensor 
             room = spare.view(-1).view(torch.uint8)[: parts * part]
             sums = room.view(torch.float32).view(parts, height, width)
     parts = sums.shape[0]
-    registers = 128 if warps == 8 and b.element_size() == 2 else 255  # two programs to a processor
     launch(
         _product, tiles * parts, a, b, sums, batch, parts, int(add), a.stride()[::-1], b.stride(),
         height, width, None, rows, columns, depth, _triton.precision(),
-        num_warps=warps, num_stages=stages, maxnreg=registers,
+        num_warps=warps, num_stages=stages,
     )  # fmt: skip
     return sums
 

@@ -19,8 +19,8 @@ from fastrec.ops._triton import (
 from fastrec.ops._triton_replay import replayed
 
 # Rows and features in a tile, warps and stages, by the bytes of a value.
-FORWARD = {2: (64, 64, 4, 3), 4: (64, 64, 4, 2)}
-BACKWARD = {2: (64, 64, 4, 2, 528), 4: (32, 64, 4, 2, 528)}
+FORWARD = {2: (64, 64, 4, 3), 4: (64, 32, 4, 3)}
+BACKWARD = {2: (32, 64, 4, 2, 528), 4: (16, 64, 4, 2, 528)}
 RANK = 64
 
 

@@ -22,7 +22,7 @@ from fastrec.ops.text_cnn.gpu_words import by_either_route, by_taps, dense, text
 
 # Positions, filters and channels in a tile, warps and stages; for the convolution, by bytes.
 PROJECTED = 32, 128, 0, 8, 1
-CONVOLVED = {2: (128, 64, 64, 8, 3), 4: (128, 64, 32, 8, 2)}
+CONVOLVED = {2: (128, 64, 32, 8, 3), 4: (64, 64, 32, 4, 3)}
 CHECKED = tl.constexpr(512)  # tokens in one step of the check of their range
 
 _bad_token = range_alarm("text_cnn: table has {limit} rows, got the token {value}")
@@ -33,9 +33,9 @@ _bad_length = range_alarm("text_cnn: tokens has {limit} columns, got the length 
 def _maximum(best, winner):
     """The largest value in each column and its first position. NaN beats all."""
     broken = best != best
-    top = tl.max(tl.where(broken, float("-inf"), best), 0)
-    top = tl.where(tl.max(broken.to(tl.int32), 0) > 0, float("nan"), top)
-    return top, tl.min(tl.where(broken | (best == top[None, :]), winner, 2**31 - 1), 0)
+    top = tl.max(tl.where(broken, float("-inf"), best), 0)[None, :]
+    top = tl.where(tl.max(broken.to(tl.int32), 0)[None, :] > 0, float("nan"), top)
+    return top, tl.min(tl.where(broken | (best == top), winner, 2**31 - 1), 0)[None, :]
 
 
 @triton.jit(do_not_specialize=["columns", "V"])
@@ -56,8 +56,10 @@ def _forward(
         given = tl.load(tokens + row * columns + at, at < length)
         spoilt |= sound_alarm(bad_token, given, V, V, at < length)
     positions = tl.maximum(length + LEFT + RIGHT - T + 1, 1)
-    best = tl.full((POSITIONS, FILTERS), float("-inf"), tl.float32)
-    winner = tl.zeros((POSITIONS, FILTERS), tl.int32)
+    # Threads compare notes once at the end, unless products need the registers.
+    KEPT: tl.constexpr = POSITIONS if weight is None else 1
+    best = tl.full((KEPT, FILTERS), float("-inf"), tl.float32)
+    winner = tl.zeros((KEPT, FILTERS), tl.int32)
     for step in range(tl.cdiv(positions, POSITIONS)):
         p = step * POSITIONS + tl.arange(0, POSITIONS)
         total = tl.zeros((POSITIONS, FILTERS), tl.float32)
@@ -76,9 +78,13 @@ def _forward(
                     values = tl.load(vectors + c[None, :] * TABLE[1], inside, other=0.0)
                     tap = multiply_add(values, filters, tap, weight, PRECISION)
                 total += tl.where((words < V)[:, None], tap, 0.0)  # 0 * inf is not 0
-        better = ~(total <= best) & (best == best) & (p < positions)[:, None]
-        best, winner = tl.where(better, total, best), tl.where(better, p[:, None], winner)
+        found, place = tl.where((p < positions)[:, None], total, float("-inf")), p[:, None]
+        if weight is not None:
+            found, place = _maximum(found, place)
+        better = ~(found <= best) & (best == best)
+        best, winner = tl.where(better, found, best), tl.where(better, place, winner)
     top, first = _maximum(best, winner)
+    f = f[None, :]
     if bias is not None:
         top += tl.load(bias + f, f < F, other=0.0).to(tl.float32)
     silent = (top <= 0) | (length == 0)
