@@ -10,7 +10,8 @@ from torch import Tensor
 from fastrec.ops._triton import block, by_rows, cdiv, kernel, launch, pair_index, span
 from fastrec.ops._triton_replay import replayed
 
-FORWARD, BACKWARD = (1024, 4), (1024, 4)  # values in a tile, and warps
+FORWARD = 1024, 4  # values in a tile, and warps
+BACKWARD = 1024, 4
 
 
 @triton.jit
