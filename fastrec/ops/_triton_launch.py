@@ -16,7 +16,8 @@ import triton.language as tl
 from torch import Tensor
 
 INTERPRETED = triton.knobs.runtime.interpret
-MAX_REGISTERS = 255  # left to itself, the assembler spills a few bytes to reach a rounder count
+# Without a limit of registers, the assembler spills a few bytes to reach a rounder count.
+OPTIONS = {"maxnreg": 255, "enable_fp_fusion": True}
 
 
 class _Variants:
@@ -106,7 +107,7 @@ def build(function: Any, args: tuple[Any, ...], constants: dict[str, Any]) -> An
         tuple(map(tl.constexpr, x)) if type(x) is tuple and p.is_constexpr else x
         for x, p in zip(args, function.params, strict=False)
     ]
-    return function.run(*marked, grid=None, warmup=True, **{"maxnreg": MAX_REGISTERS, **constants})
+    return function.run(*marked, grid=None, warmup=True, **OPTIONS | constants)
 
 
 def _kind(value: Any, general: bool) -> Any:
