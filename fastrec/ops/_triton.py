@@ -15,7 +15,6 @@ from fastrec.ops._triton_replay import scratch
 
 MIN_DOT = 16  # the shortest side that tl.dot takes
 PROGRAMS = 264  # two for each multiprocessor of an H100: what a split reduction aims for
-SPLIT = "pieces"
 _NO_BFLOAT16 = tl.constexpr(INTERPRETED)  # whose arithmetic the interpreter gets wrong
 
 kernel = triton.jit(do_not_specialize=["batch", "parts"])
@@ -43,7 +42,7 @@ def precision() -> str:
     bfloat16 pieces each, which hold all 24 bits and still run on the tensor cores."""
     if torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32":
         return "tf32"
-    return "ieee" if INTERPRETED else SPLIT
+    return "ieee" if INTERPRETED else "pieces"
 
 
 def partial_sums(result: Tensor, tiles: int, steps: int, programs: int = PROGRAMS) -> Tensor:

@@ -20,7 +20,7 @@ from fastrec.ops.ipnn.gpu_forward import project_rows, sides
 from fastrec.ops.pair_inner.gpu import gram, gram_gradient
 
 ROWS, UNITS = 16, 64
-CHECKED = tl.constexpr(128)  # rows that stand or are redone together
+CHECKED = tl.constexpr(64)  # rows that stand or are redone together
 ROUGH = tl.constexpr(tl.float32 if _triton.INTERPRETED else tl.bfloat16)
 CANCELLED = tl.constexpr(16)  # a result may be so many times smaller than its squared terms
 
