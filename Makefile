@@ -44,8 +44,8 @@ bench: $(INSTALLED)  ## pytest-benchmark cases; choose some with K="fm_dense"
 	$(BIN)/pytest -q bench -k "$(K)" --benchmark-columns=median,iqr,rounds --benchmark-sort=mean
 
 bench-report: $(INSTALLED)  ## Rewrite this machine's tables in docs/results
-	$(BIN)/python bench/report.py
-	$(BIN)/python bench/deepconn.py
+	$(BIN)/python -m bench.report
+	$(BIN)/python -m bench.deepconn
 
 bench-peers: $(INSTALLED) .venv/.peers
 	$(BIN)/python -m bench.peers > build/accelerate.md

@@ -1,6 +1,5 @@
 """A whole DeepCoNN epoch, batching included, against plain PyTorch; and top-10 of 100,000 items."""
 
-import copy
 import os
 import statistics
 import sys
@@ -10,7 +9,8 @@ from pathlib import Path
 import torch
 from torch.nn.functional import conv2d, embedding
 
-from fastrec.bench import baselines, report, timing
+from bench.plain_models import in_plain_pytorch
+from fastrec.bench import report, timing
 from fastrec.data.reviews import read_reviews
 from fastrec.data.synthetic import synthetic_reviews
 from fastrec.train import ratings
@@ -26,15 +26,6 @@ def plain_encoder(tokens, lengths, table, weight, bias):
     scores = conv2d(vectors, filters, bias)[:, :, 0].mT
     inside = torch.arange(scores.shape[1]) <= (lengths[:, None] - weight.shape[2])
     return scores.where(inside[:, :, None], 0).max(1).values.relu()
-
-
-def in_plain_pytorch(model, encode):
-    model = copy.deepcopy(model)
-    for tower in model.towers.values():
-        table, [conv] = tower.encoder.embedding.weight, tower.encoder.convolutions
-        tower.encoder.forward = lambda *x, w=(table, conv.weight, conv.bias): encode(*x, *w)
-    model.fm.forward = lambda z: baselines.fm_dense_matrix_vector(z, model.fm.v)
-    return model
 
 
 def time_epochs(experiment, turns):

@@ -63,3 +63,13 @@ class Plain(nn.Module):
         tables = self.tables()
         dense = [p for p in self.parameters() if all(p is not x for x in tables)]
         return [torch.optim.SparseAdam(tables, rate), torch.optim.Adam(dense, rate, fused=True)]
+
+
+def in_plain_pytorch(model, encode):
+    """A DeepCoNN whose towers call `encode(tokens, lengths, table, weight, bias)`."""
+    model = copy.deepcopy(model)
+    for tower in model.towers.values():
+        table, [conv] = tower.encoder.embedding.weight, tower.encoder.convolutions
+        tower.encoder.forward = lambda *x, w=(table, conv.weight, conv.bias): encode(*x, *w)
+    model.fm.forward = lambda z: baselines.fm_dense_matrix_vector(z, model.fm.v)
+    return model

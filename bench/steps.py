@@ -5,18 +5,21 @@ import itertools
 
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
+from torch.nn.functional import mse_loss
 
 from bench import clicks
 from bench.markdown import show
-from bench.plain_models import Plain
+from bench.plain_models import Plain, in_plain_pytorch
 from fastrec import models, optim
-from fastrec.bench import report, timing
+from fastrec.bench import baselines, report, texts, timing
+from fastrec.train.settings import TITLES
 
 PRODUCTS = ("pair", "inner", "outer", "both", "kernel")
-NAMES = (*PRODUCTS, "deepfm", "fm", "ffm")
+NAMES = (*PRODUCTS, "deepfm", "fm", "ffm", "deepconn")
 HIDDEN, DROPOUT, RATE = [400] * 3, 0.1, 1e-3
 # Different rows in each step, so that none finds its embeddings in cache or is learnt by heart.
 ROWS_DRAWN = 2**20
+TEXTS, LENGTH = 128, 500  # DeepCoNN's batch, beside one of 4,096 clicks
 
 
 def build(name, sizes, device):
@@ -30,13 +33,13 @@ def build(name, sizes, device):
     return models.FM(sizes, 16, **options) if name == "fm" else models.FFM(sizes, 4, **options)
 
 
-def stepper(model, optimizers, batches, half=False):
+def stepper(model, optimizers, batches, half=False, criterion=log_loss):
     batches = itertools.cycle(batches)
 
     def step():
         ids, labels = next(batches)
         with torch.autocast(ids.device.type, torch.bfloat16, enabled=half):
-            loss = log_loss(model(ids), labels)
+            loss = criterion(model(ids), labels)
         for optimizer in optimizers:
             optimizer.zero_grad()
         loss.backward()
@@ -67,8 +70,29 @@ def contenders(name, sizes, batches, with_compile, half=False):
     return steps
 
 
+def text_contenders(batch, device, with_compile, half=False):
+    """DeepCoNN on full documents with frozen word vectors."""
+    tokens, words = texts.make(8 * batch, LENGTH, False)
+    documents = tokens.to(device).view(4, 2, batch, LENGTH)
+    batches = [(pair, torch.randn(batch, device=device)) for pair in documents]
+    ours = models.DeepCoNN(torch.randn(words, 300) / 300**0.5, device=device)
+    found = {"fastrec": ours}
+    rewrite = baselines.text_cnn_projected if device == "cpu" else baselines.text_cnn_whole_table
+    for name, eager in {"convolution": baselines.text_cnn_conv2d, "projection": rewrite}.items():
+        forms = {name: eager, f"{name}, compiled": baselines.compiled(eager)}
+        for form, formula in list(forms.items())[: 1 + with_compile]:
+            found[form] = in_plain_pytorch(ours, lambda x, _, *rest, f=formula: f(x, *rest))
+    expected = ours.eval()(*documents[0])
+    steps = {}
+    for name, model in found.items():
+        torch.testing.assert_close(model.eval()(*documents[0]), expected, rtol=1e-3, atol=1e-4)
+        optimizer = (optim if model is ours else torch.optim).RMSprop(model.parameters(), RATE)
+        steps[name] = stepper(lambda x, m=model.train(): m(*x), [optimizer], batches, half, mse_loss)
+    return steps
+
+
 def title(name):
-    return f"PNN, {name}" if name in PRODUCTS else {"deepfm": "DeepFM"}.get(name, name.upper())
+    return f"PNN, {name}" if name in PRODUCTS else TITLES[name]
 
 
 def rows(options):
@@ -76,13 +100,18 @@ def rows(options):
     batches = make_batches(sizes, options.batch, options.device)
     for name in options.names or NAMES:
         torch.compiler.reset()
-        steps = contenders(name, sizes, batches, not options.eager, options.bfloat16)
-        times = timing.take_turns(steps, options.seconds, options.device)
-        cells = [
-            f"{times[x] * 1e3:.3g}" if x in times else "" for x in ("fastrec", "eager", "compiled")
-        ]
-        ours, *plain = times.values()
-        yield [title(name), *cells, f"{min(plain) / ours:.2f}"]
+        how = not options.eager, options.bfloat16
+        if name == "deepconn":
+            steps = text_contenders(max(1, options.batch * TEXTS // 4096), options.device, *how)
+        else:
+            steps = contenders(name, sizes, batches, *how)
+        yield cells(name, timing.take_turns(steps, options.seconds, options.device))
+
+
+def cells(name, times):
+    ours, *plain = times.values()
+    rivals = "; ".join(f"{x} {t * 1e3:.3g}" for x, t in times.items() if x != "fastrec")
+    return [title(name), f"{ours * 1e3:.3g}", f"{min(plain) / ours:.2f}", rivals]
 
 
 def main():
@@ -94,9 +123,10 @@ def main():
     parser.add_argument("--eager", action="store_true", help="leave torch.compile out")
     parser.add_argument("--bfloat16", action="store_true", help="under autocast")
     options = parser.parse_args()
+    torch.backends.cudnn.allow_tf32 = False  # equal precision
     kind = "bfloat16" if options.bfloat16 else "float32"
     heading = f"Steps of {options.batch:,} rows, {kind}: {report.machine(options.device)}"
-    show(heading, ["", "fastrec ms", "eager ms", "compiled ms", "× best plain"], rows(options))
+    show(heading, ["", "fastrec ms", "× best plain", "plain ms"], rows(options))
 
 
 if __name__ == "__main__":
