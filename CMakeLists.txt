@@ -3,6 +3,7 @@ project(fastrec LANGUAGES CXX)
 
 option(FASTREC_WERROR "Treat compiler warnings as errors" OFF)
 option(FASTREC_EMULATE_AVX512 "Build the AVX-512 tile shapes from AVX2 instructions, for tests" OFF)
+option(FASTREC_SANITIZE "Build with AddressSanitizer and UBSan, for tests" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -13,6 +14,10 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-psabi -ffp-contract=fast -fno-math-errno)
 if(FASTREC_WERROR)
   add_compile_options(-Werror)
+endif()
+if(FASTREC_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
 endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)

@@ -86,8 +86,9 @@ def text_contenders(batch, device, with_compile, half=False):
     steps = {}
     for name, model in found.items():
         torch.testing.assert_close(model.eval()(*documents[0]), expected, rtol=1e-3, atol=1e-4)
+        model.train()
         optimizer = (optim if model is ours else torch.optim).RMSprop(model.parameters(), RATE)
-        steps[name] = stepper(lambda x, m=model.train(): m(*x), [optimizer], batches, half, mse_loss)
+        steps[name] = stepper(lambda x, m=model: m(*x), [optimizer], batches, half, mse_loss)
     return steps
 
 

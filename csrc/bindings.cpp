@@ -55,13 +55,15 @@ View view_of(py::handle tensor) {
   if (view.dtype == DType::none) refuse("a tensor", "has a dtype that no kernel takes");
   const py::tuple shape = py::getattr(tensor, torch.shape), stride = call(tensor, torch.stride);
   if (shape.size() > 3) refuse("a tensor", "has more than three axes");
+  if (stride.size() != shape.size()) refuse("a tensor", "has no stride for each axis");
   bool empty = false;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    view.size[axis] = shape[axis].cast<Index>();
-    view.stride[axis] = stride[axis].cast<Index>();
+    view.size[axis] = PyLong_AsLongLong(PyTuple_GET_ITEM(shape.ptr(), axis));
+    view.stride[axis] = PyLong_AsLongLong(PyTuple_GET_ITEM(stride.ptr(), axis));
     empty |= view.size[axis] == 0;
   }
-  view.data = reinterpret_cast<char*>(call(tensor, torch.data_ptr).cast<std::uintptr_t>());
+  view.data = static_cast<char*>(PyLong_AsVoidPtr(call(tensor, torch.data_ptr).ptr()));
+  if (PyErr_Occurred()) throw py::error_already_set();
   if (!view.data && !empty) refuse("a tensor", "has no storage");
   return view;
 }

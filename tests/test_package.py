@@ -23,7 +23,7 @@ def test_import_loads_neither_triton_nor_an_extra():
     )
     loaded = set(done.stdout.split())
     assert "fastrec" in loaded
-    assert not loaded & {"triton", "duckdb", "typer", "rich", "sklearn", "scipy", "gensim"}
+    assert not loaded & {"triton", "pyarrow", "typer", "rich", "safetensors", "scipy", "gensim"}
 
 
 def test_without_the_extension_formulas_serve_after_one_warning():

@@ -170,6 +170,40 @@ def ffm_masked(f: Tensor) -> Tensor:
     return (f * f.transpose(1, 2) * upper[:, :, None]).sum((1, 2, 3))
 
 
+def pair_product_selected(f: Tensor) -> Tensor:
+    i, j = _pairs(f)
+    return f.index_select(1, i) * f.index_select(1, j)
+
+
+def relu_dropout_plain(x: Tensor, bias: Tensor) -> Tensor:
+    """Without dropout, whose random numbers could not be compared."""
+    return (x + bias).relu_()
+
+
+@functools.cache
+def _offsets(fields: int, rows: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.arange(0, rows, rows // fields, device=device)
+
+
+@torch.compiler.assume_constant_result
+def _first_rows(fields: int, rows: int, device: torch.device) -> Tensor:
+    return _offsets(fields, rows, device)
+
+
+def lookup_embedding(ids: Tensor, table: Tensor) -> Tensor:
+    """Fields of equal size. Unlike fastrec, it lets an id reach into the next field."""
+    return embedding(ids + _first_rows(ids.shape[1], table.shape[0], ids.device), table)
+
+
+def lookup_fm_squares(ids: Tensor, table: Tensor) -> Tensor:
+    return fm_squares(lookup_embedding(ids, table))
+
+
+def lookup_ffm_selected(ids: Tensor, table: Tensor) -> Tensor:
+    return ffm_selected(lookup_embedding(ids, table).unflatten(2, (ids.shape[1], -1)))
+
+
 @functools.cache
 def compiled(formula: Formula) -> Formula:
     return torch.compile(formula, dynamic=False)

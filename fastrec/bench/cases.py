@@ -23,6 +23,14 @@ class Workload:
     gpu_formulas: tuple[Formula, ...] = ()  # further ones, that can only win on a GPU
 
 
+def _with_sizes(lookup: Formula) -> Formula:
+    def ours(ids: Tensor, table: Tensor) -> Tensor:
+        fields = ids.shape[1]
+        return lookup(ids, table, (table.shape[0] // fields,) * fields)
+
+    return ours
+
+
 WORKLOADS = {
     "ipnn": Workload(
         ops.ipnn,
@@ -76,6 +84,34 @@ WORKLOADS = {
         ("BNNM",),
         lambda n, m: n * (n - 1) / 2 * m,
     ),
+    "pair_product": Workload(
+        ops.pair_product,
+        (plain.pair_product_selected,),
+        "BNM",
+        ("BNM",),
+        lambda n, m: n * (n - 1) / 2 * m,
+    ),
+    "relu_dropout": Workload(
+        ops.relu_dropout, (plain.relu_dropout_plain,), "BD", ("BD", "D"), lambda d: d
+    ),
+    # Each field has V ids. The table has R rows, and for FFM W columns; its gradient is dense.
+    "lookup": Workload(
+        _with_sizes(ops.lookup), (plain.lookup_embedding,), "BNMV", ("RM",), lambda n, m, v: n * m
+    ),
+    "lookup_fm": Workload(
+        _with_sizes(ops.lookup_fm),
+        (plain.lookup_fm_squares,),
+        "BNMV",
+        ("RM",),
+        lambda n, m, v: n * m,
+    ),
+    "lookup_ffm": Workload(
+        _with_sizes(ops.lookup_ffm),
+        (plain.lookup_ffm_selected,),
+        "BNMV",
+        ("RW",),
+        lambda n, m, v: n * (n - 1) / 2 * m,
+    ),
 }
 
 
@@ -105,6 +141,8 @@ class Case:
         generator = torch.Generator(device).manual_seed(0)
         if self.op == "text_cnn":
             tokens, size["V"] = texts.make(size["B"], size["L"], self.all_different)
+        if looks_up := self.op.startswith("lookup"):
+            size |= {"R": size["N"] * size["V"], "W": size["N"] * size["M"]}
         inputs = [
             torch.randn([size[axis] for axis in axes], generator=generator, device=device)
             .to(dtype)
@@ -113,6 +151,9 @@ class Case:
         ]
         if self.op == "text_cnn":
             return [tokens.to(device), inputs[0].requires_grad_(self.trained_table), *inputs[1:]]
+        if looks_up:
+            shape = size["B"], size["N"]
+            return [torch.randint(size["V"], shape, generator=generator, device=device), *inputs]
         return inputs
 
     def multiply_adds(self, backward: bool) -> float:
@@ -131,6 +172,7 @@ HEADLINE = [
     Case("pair_inner", (4096, 39, 10)),
     Case("pair_kernel", (1024, 39, 10)),
     Case("ffm", (1024, 39, 4)),
+    Case("lookup", (4096, 39, 16, 5000)),
 ]
 
 # Sizes that fill no vector or tile evenly, and small batches.

@@ -14,6 +14,14 @@ MODES = ("sum", "mean")
 EMPTY = -1  # the id of an unused slot, in a field of several columns
 
 
+def expect_sound(name: str, sizes: Sequence[int], widths: Sequence[int]) -> None:
+    if not sizes or len(widths) != len(sizes) or min(sizes) < 1 or min(widths) < 1:
+        raise ValueError(
+            f"{name}: sizes is {list(sizes)} and widths is {list(widths)}; "
+            "expected a number of at least 1 in both for each of one or more fields"
+        )
+
+
 def columns(sizes: Sequence[int], widths: Sequence[int], device: torch.device) -> Tensor:
     """`[E, 5]`: for each column, its field's first row, size, number, first column and width."""
     first_rows, first_columns = ([0, *itertools.accumulate(x)] for x in (sizes, widths))
@@ -27,7 +35,10 @@ def layout(sizes: Sequence[int], widths: Sequence[int], device: torch.device) ->
     return _layout(tuple(sizes), tuple(widths), device)
 
 
-_layout = functools.cache(columns)
+@functools.cache
+def _layout(sizes: tuple[int, ...], widths: tuple[int, ...], device: torch.device) -> Tensor:
+    expect_sound("fastrec", sizes, widths)  # the registered operators come here unchecked
+    return columns(sizes, widths, device)
 
 
 def bad_id(field: int, size: int, value: int) -> str:

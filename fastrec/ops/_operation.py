@@ -3,18 +3,22 @@
 import contextlib
 import functools
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling, is_exporting
 
 from fastrec import backend
 from fastrec.backend import current
 from fastrec.ops._checks import accumulator, expect_like
-from fastrec.ops._registry import LIBRARY, Operator, run_on
+from fastrec.ops._registry import LIBRARY, Operator, description, run_on
+
+REMEMBERED_CALLS = 512  # for each operation, whose batch size might never repeat
+_any_autocast, _any_requires_grad = torch._C._is_any_autocast_enabled, torch._C._any_requires_grad
 
 
 class Operation:
@@ -84,22 +88,44 @@ class Operation:
             lib=LIBRARY,
         )
         # The same rule as a plain Function, which costs a fraction of the registered one per call.
-        rule = {
-            "forward": staticmethod(self._record),
-            "backward": staticmethod(self._differentiate),
-        }
-        self._function: Any = type(f"fastrec_{self.name}", (torch.autograd.Function,), rule)
+        self._record_watched = self._function(self._forward_op).apply
+        direct = self._function(functools.partial(self._forward, True))
+        self._record = super(torch.autograd.Function, direct).apply  # less its care for torch.func
+        self._passed: set[tuple[Any, ...]] = set()  # descriptions of calls that a kernel can take
+
+    def _function(self, run: Callable[..., Any]) -> Any:
+        def forward(ctx: Any, *args: Any) -> Tensor:
+            output = run(*args)
+            results = (output,) if self.result_count == 1 else output
+            self._keep(ctx, args, results)
+            return results[0]
+
+        rule = {"forward": staticmethod(forward), "backward": staticmethod(self._differentiate)}
+        return type(f"fastrec_{self.name}", (torch.autograd.Function,), rule)
 
     def __call__(self, *args: Any) -> Tensor:
-        if torch._C._is_any_autocast_enabled():
+        if _any_autocast():
             args = self.autocast(*args)
-        self.check(*args)
-        if not has_kernel(args[self.leader]):
-            return self._plain(*args)
-        if torch.compiler.is_compiling():
+        known = None if is_compiling() or needs_plain_torch() else description(args)
+        if known is None or known not in self._passed:
+            self.check(*args)
+            if not has_kernel(args[self.leader]):
+                return self._plain(*args)
+            if known is None:
+                return self._call_watched(args)
+            if len(self._passed) >= REMEMBERED_CALLS:
+                self._passed.clear()
+            self._passed.add(known)
+        if torch.is_grad_enabled() and _any_requires_grad(*args):
+            return self._record(*args)
+        results = self._forward(True, *args)
+        return results if self.result_count == 1 else results[0]
+
+    def _call_watched(self, args: tuple[Any, ...]) -> Tensor:
+        if is_compiling():
             results = self._forward_op.registered(*args)
-        elif torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
-            return self._function.apply(*args)
+        elif torch.is_grad_enabled() and _any_requires_grad(*args):
+            return self._record_watched(*args)
         else:
             results = self._forward_op(*args)
         return results if self.result_count == 1 else results[0]
@@ -120,7 +146,9 @@ class Operation:
 
     def _forward(self, launch: bool, *args: Any) -> Any:
         results = self.allocate(*args)
-        if launch:
+        if launch and args[0].is_cpu and current.kernels:
+            self._cpu.forward(*args, *results)
+        elif launch:
             run_on(args[0], self._launchers(args[0]).forward, *args, *results)
         return results[0] if self.result_count == 1 else results
 
@@ -145,12 +173,6 @@ class Operation:
         for name, given, made in zip(("grad", *self.saved), (grad, *saved), expected, strict=True):
             if made is not None or given is not None:
                 expect_like(f"{self.name}_backward", name, given, made)
-
-    def _record(self, ctx: Any, *args: Any) -> Tensor:
-        output = self._forward_op(*args)
-        results = (output,) if self.result_count == 1 else output
-        self._keep(ctx, args, results)
-        return results[0]
 
     def _remember(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         results = (output,) if self.result_count == 1 else output
@@ -202,7 +224,7 @@ def has_kernel(tensor: Tensor) -> bool:
     else:
         usable = tensor.is_cuda and current.cuda == "triton"
     if not usable:
-        if not torch.compiler.is_compiling():
+        if not is_compiling():
             backend.warn_once(tensor.device.type)
         return False
     if tensor.dtype == torch.float64 and not (tensor.is_cpu and current.cpu != "triton"):
@@ -215,7 +237,7 @@ def needs_plain_torch() -> bool:
     return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or torch.compiler.is_exporting()
+        or is_exporting()
         or torch.jit.is_tracing()
     )
 

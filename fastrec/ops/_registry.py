@@ -13,7 +13,9 @@ from fastrec.backend import current
 LIBRARY = torch.library.Library("fastrec", "DEF")
 _below_autograd = torch._C._AutoDispatchBelowAutograd
 _keys: Any = torch._C._dispatch_keys
+_dispatch_modes = torch._C._len_torch_dispatch_stack
 _ordinary: dict[int, bool] = {}  # by dispatch keys
+_PLAIN = frozenset([type(None), bool, int, float, str, tuple])  # as options are
 
 
 class Operator:
@@ -57,16 +59,30 @@ class Operator:
 def unwatched(args: tuple[Any, ...]) -> bool:
     """Whether these are ordinary tensors that no mode or subclass looks at. They can skip the
     dispatcher, which takes longer than a kernel does on a small batch."""
-    if torch._C._len_torch_dispatch_stack() or has_torch_function(args):
-        return False
+    return description(args) is not None
+
+
+def description(args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """All that checks and routes depend on, of arguments that are `unwatched`; otherwise None."""
+    if _dispatch_modes() or has_torch_function(args):
+        return None
+    facts: list[Any] = [current.cpu, current.cuda]
     for value in args:
-        if isinstance(value, Tensor):
-            keys = _keys(value).raw_repr()
-            if keys not in _ordinary:
-                _ordinary[keys] = (value.is_cpu or value.is_cuda) and keys in _plain_keys(value)
-            if not _ordinary[keys]:
-                return False
-    return True
+        if type(value) in _PLAIN:
+            facts.append(value)
+        elif isinstance(value, Tensor):
+            if not (_ordinary.get(keys := _keys(value).raw_repr()) or _learn(keys, value)):
+                return None
+            facts += value.shape, value.dtype, value.device
+        else:
+            return None
+    return tuple(facts)
+
+
+def _learn(keys: int, value: Tensor) -> bool:
+    if keys not in _ordinary:
+        _ordinary[keys] = (value.is_cpu or value.is_cuda) and keys in _plain_keys(value)
+    return _ordinary[keys]
 
 
 def _plain_keys(like: Tensor) -> list[int]:

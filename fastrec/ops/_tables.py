@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from fastrec.ops import _fields
 from fastrec.ops._checks import accumulator, expect_alike, expect_device, expect_ids, expect_tensor
@@ -54,8 +55,8 @@ class TableOperation(Operation):
         """Takes the arguments as the public functions do."""
         if mode not in _fields.MODES:
             raise ValueError(f"{self.name}: mode is {mode!r}; expected one of {_fields.MODES}")
-        sizes = tuple(map(operator.index, sizes))
-        widths = (1,) * len(sizes) if widths is None else tuple(map(operator.index, widths))
+        sizes = _whole_numbers(sizes)
+        widths = (1,) * len(sizes) if widths is None else _whole_numbers(widths)
         options = (sizes, widths, mode == "mean", bool(sparse))
         if values is not None and isinstance(tables[0], Tensor):
             expect_tensor(self.name, "values", values, "batch", "columns")
@@ -70,11 +71,7 @@ class TableOperation(Operation):
         expect_ids(name, "ids", ids, "batch", "columns")
         expect_tensor(name, "table", table, "rows", "dim")
         expect_device(name, "ids", ids, "table", table)
-        if not sizes or len(widths) != len(sizes) or min(sizes) < 1 or min(widths) < 1:
-            raise ValueError(
-                f"{name}: sizes is {list(sizes)} and widths is {list(widths)}; "
-                "expected a number of at least 1 in both for each of one or more fields"
-            )
+        _fields.expect_sound(name, sizes, widths)
         _expect_shape(name, "ids", ids, "batch", sum(widths))
         _expect_shape(name, "table", table, sum(sizes), "dim")
         if linear and linear[0] is not None:
@@ -145,6 +142,12 @@ class TableOperation(Operation):
     ) -> Any:
         found = super()._differentiate_plain(grad, inputs, (*options[:-1], False), indices)
         return [x.to_sparse(1) for x in found] if options[-1] else found
+
+
+def _whole_numbers(numbers: Iterable[int]) -> tuple[int, ...]:
+    if type(numbers) is tuple and not is_compiling() and type(sum(numbers)) is int:
+        return numbers  # found in a tenth of the time
+    return tuple(map(operator.index, numbers))
 
 
 def _sparse(rows: Tensor, sums: Tensor, table: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from fastrec.data.vectors import random_vectors, read_vectors, train_vectors
 from fastrec.models import DeepCoNN
 from fastrec.train import ratings
 from fastrec.train.loop import Trainer, Watcher, predict
+from fastrec.train.room import built_if_it_fits
 from fastrec.train.settings import DeepConnSettings
 
 
@@ -63,7 +64,11 @@ class Experiment:
     def begin(self, **changes: Any) -> tuple[DeepCoNN, Trainer]:
         settings = dataclasses.replace(self.settings, **changes)
         torch.manual_seed(self.seed)
-        model = ratings.build_deepconn(self.corpus, self.vectors, settings).to(self.device)
+        model = built_if_it_fits(
+            lambda: ratings.build_deepconn(self.corpus, self.vectors, settings),
+            torch.device(self.device),
+            "lower --filters, --window, --latent or --dim",
+        )
         return model, ratings.trainer_of(model, settings, self.seed)
 
     def finish(self, model: DeepCoNN) -> dict[str, dict]:

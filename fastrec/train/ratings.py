@@ -70,6 +70,7 @@ def build_deepconn(corpus: Library, vectors: Tensor, settings: DeepConnSettings)
         biases=settings.biases,
         users=len(corpus.users) + 1,
         items=len(corpus.items) + 1,
+        device=torch.get_default_device(),
     )
     torch.nn.init.constant_(model.offset, corpus.mean())
     return model

@@ -81,8 +81,11 @@ class Place:
     device: str = "cpu"
 
 
-_COUNTS = "batch_size epochs patience dim length filters window latent min_count seeds"
+_COUNTS = "batch_size epochs patience length min_count seeds"
+WIDEST = 2**16  # of any layer
 _RANGES: dict[str, Any] = dict.fromkeys(_COUNTS.split(), (int, 1, 2**31)) | {
+    **dict.fromkeys(["filters", "window", "latent"], (int, 1, WIDEST)),
+    "dim": (int, 1, 4096),
     "seed": (int, 0, 2**31),
     "dropout": (float, 0, 1),
     "test_share": (float, 0, 0.99),
@@ -103,6 +106,8 @@ def check(options: dict[str, Any]) -> None:
     for name, value in options.items():
         if name in _CHOICES and value not in _CHOICES[name]:
             raise SettingError(f"{name} is {value!r}; expected {' or '.join(_CHOICES[name])}")
+        if name == "hidden" and not all(0 < width <= WIDEST for width in value):
+            raise SettingError(f"hidden is {value!r}; expected widths from 1 to {WIDEST}")
         if name in _RANGES:
             kind, low, high = _RANGES[name]
             if not isinstance(value, kind | int) or not low <= value <= high:

@@ -20,6 +20,7 @@ from fastrec.train.average import Average
 from fastrec.train.folder import Saved
 from fastrec.train.loop import Trainer, Watcher, outputs
 from fastrec.train.objective import Objective, Scores
+from fastrec.train.room import built_if_it_fits
 from fastrec.train.run import Result, Run
 from fastrec.train.settings import (
     SETTINGS,
@@ -100,7 +101,11 @@ def train(run: Run, source: Any, validation: Any, test: Any) -> Result:
     run.introduce(data, list(map(len, parts.values())), f"; {len(data.sizes)} fields{added}")
     settings, encoding = run.settings(data.train, data.validation), data.encoding
     torch.manual_seed(run.seed)
-    model = build(run.kind, encoding, data.widths, settings).to(run.device)
+    model = built_if_it_fits(
+        lambda: build(run.kind, encoding, data.widths, settings),
+        run.device,
+        "lower --dim or --hidden, raise --min-count, or --ignore columns",
+    )
     trainer = trainer_of(model, encoding, settings)
     run.config["encoding"], arrays = encoding.stored()
     if run.out:

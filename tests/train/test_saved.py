@@ -39,12 +39,14 @@ def test_a_loaded_model_scores_as_the_trained_one(tmp_path, kind, task):
         rows["label"], test["label"] = 500 + 100 * rows["label"], 500 + 100 * test["label"]
     result = train(kind, rows, test=test, out=tmp_path / "m", batch_size=32, epochs=4)
     loaded = load(tmp_path / "m")
-    scores, found = loaded.evaluate(test), loaded.predict(test)
+    scores, logits = loaded.evaluate(test), []  # which rank rows that tie as float32 probabilities
+    with loaded.module.register_forward_hook(lambda *call: logits.extend(call[-1].tolist())):
+        found = loaded.predict(test)
     assert scores["test"] == result.report["test"]
     shuffled = test.drop(columns="label").rename(columns=str.upper).iloc[::-1, ::-1].assign(x=1)
     assert result.model.predict(shuffled)[::-1] == pytest.approx(found, rel=1e-5)
     if task == "clicks":
-        assert scores["test"]["auc"] == pytest.approx(roc_auc_score(test["label"], found))
+        assert scores["test"]["auc"] == pytest.approx(roc_auc_score(test["label"], logits))
         assert scores["test"]["logloss"] == pytest.approx(log_loss(test["label"], found), rel=1e-5)
         assert min(scores["test"]["auc"], result.report["baseline"]["auc"]) > 0.8
     else:
