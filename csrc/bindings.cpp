@@ -104,6 +104,7 @@ void add_kernels(py::module_& parent, const char* name) {
   using K = Kernels<isa>;
   py::module_ module = parent.def_submodule(name);
   parent.attr("instruction_sets")[name] = module;
+  module.attr("has_bfloat16_products") = isa == Isa::avx512 && has_bfloat16_products();
   const py::call_guard<py::gil_scoped_release> unlocked;
   module.def("fm_forward", K::fm_forward, unlocked);
   module.def("fm_backward", K::fm_backward, unlocked);

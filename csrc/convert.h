@@ -116,6 +116,12 @@ T* data(const View& view) {
 
 constexpr View kNone{};
 
+// Contiguous scratch memory as a view.
+template <class T>
+View matrix(T* memory, Index rows, Index columns) {
+  return {reinterpret_cast<char*>(memory), kDType<T>, sizeof(T), {rows, columns, 1}, {columns, 1, 1}};
+}
+
 inline bool given(const View& view) { return view.dtype != DType::none; }
 
 // Calls body(T{}) with the type to compute in: double for float64, float for all narrower types.

@@ -20,6 +20,7 @@ class Fields {
   Fields(const View& ids, const View& values, const View& layout, bool mean, Index table_rows)
       : batch(ids.size[0]),
         columns(ids.size[1]),
+        rows(table_rows),
         column(data<const Column>(layout)),
         ids_(ids),
         values_(values),
@@ -33,7 +34,7 @@ class Fields {
     }
   }
 
-  const Index batch, columns;
+  const Index batch, columns, rows;  // the last are the table's
   const Column* const column;
   Index count;  // of fields
 
@@ -59,11 +60,11 @@ class Fields {
   // For each entry of these rows, [rows, E]: its row of the table or kEmpty, and its factor.
   // Factors are left alone unless `scaled`.
   template <class T>
-  void resolve(Range rows, Index* found, T* scales) const {
+  void resolve(Range some, Index* found, T* scales) const {
     with_ids([&](auto id_at) FASTREC_INLINE {
       Index* to = found;
       const Column* const own = column;
-      for (Index b = rows.begin; b < rows.end; ++b) {
+      for (Index b = some.begin; b < some.end; ++b) {
         for (Index e = 0, end = columns; e < end; ++e) {
           const Index id = id_at(b, e, own[e]);
           *to++ = __builtin_expect(id == kEmpty, 0) ? id : id + own[e].first_row;
@@ -71,8 +72,8 @@ class Fields {
       }
     });
     if (!scaled()) return;
-    const Index entries = rows.size() * columns;
-    if (given(values_)) read(values_, rows, {0, columns}, Block<T>{scales, columns});
+    const Index entries = some.size() * columns;
+    if (given(values_)) read(values_, some, {0, columns}, Block<T>{scales, columns});
     for (Index k = 0; k < entries; ++k) {
       scales[k] = found[k] == kEmpty ? 0 : given(values_) ? scales[k] : 1;
     }

@@ -1,5 +1,6 @@
 // Every kernel's signature. Each file under kernels/ defines its own, once per instruction set.
-// Inputs come first and results last; a gradient that is not wanted is passed as None.
+// Inputs come first and results last. A gradient that is not wanted is passed as None, and so are
+// the results that serve only the backward pass, where there will be none.
 #pragma once
 
 #include "view.h"
@@ -50,6 +51,7 @@ struct Kernels {
   static void ffm_backward(View grad, View f, Index fields, int kept, View df);
 
   // Going back, these fill the start of `rows` and the sums, and return how many rows there are.
+  // Without `rows`, the sums are whole gradients of the tables.
   static void lookup_forward(View ids, View table, View values, View layout, bool mean, View out);
   static Index lookup_backward(View grad, View ids, Index table_rows, View values, View layout,
                                bool mean, View rows, View sums);

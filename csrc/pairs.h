@@ -6,6 +6,7 @@
 //
 //   side, rows, units               the sizes; there are side * (side + 1) / 2 pairs
 //   scratch_size, row_cost          the scratch that its functions need, and their work for a row
+//   rounds                          whether its products may be `coarse`
 //   input(), incoming()             the views that `prepare` and `read_grad` read
 //   weights(units, to, scratch)     to[pair][unit]
 //   prepare(rows, scratch)          reads the rows for the next two
@@ -134,7 +135,7 @@ void pairs_forward(const Form& form, const View& out, bool split, Finish finish)
       const auto sum = [&](Index first, Index last, Block<T> to) {
         const Index depth = block_size(last - first, 1, 2 * kPairRows<T>);
         for (Index p = first; p == first || p < last; p += depth) {
-          multiply(transposed(terms.at(p, 0)), panels.at(weights, d).at(p, 0), rows.size(),
+          multiply(transposed(terms.at(p, 0), form.rounds), panels.at(weights, d).at(p, 0), rows.size(),
                    units.size(), min(depth, last - p), to, p > first);
         }
       };
@@ -163,7 +164,7 @@ void pairs_backward_part(const Form& form, const RowBlocks<T>& blocks, Range row
       const Range panel = Range{0, form.units}.from(d, kPanelUnits);
       form.read_grad(block, panel, grad);
       transpose(grad, block.size(), panel.size(), grad_by_unit, true);
-      multiply(as_is(panels.at(weights, d)), grad_by_unit, panels.pairs, block.size(), panel.size(),
+      multiply(as_is(panels.at(weights, d), form.rounds), grad_by_unit, panels.pairs, block.size(), panel.size(),
                terms, d > 0, &ahead);
     }
     // The terms take the place of their own gradient, one vector of rows after another.
@@ -177,7 +178,7 @@ void pairs_backward_part(const Form& form, const RowBlocks<T>& blocks, Range row
     for (Index d = units.begin; weight_sums && d < units.end; d += kPanelUnits) {
       const Range panel = units.from(d, kPanelUnits);
       form.read_grad(block, panel, grad);
-      multiply(as_is(terms), grad, panels.pairs, panel.size(), block.size(),
+      multiply(as_is(terms, form.rounds), grad, panels.pairs, panel.size(), block.size(),
                panels.at(weight_sums, d), first > rows.begin, &ahead);
     }
   }

@@ -1,7 +1,7 @@
 // Small matrix products in register tiles, for operands that are in cache.
 #pragma once
 
-#include "block.h"
+#include "bfloat16.h"
 
 namespace fastrec {
 namespace {
@@ -15,16 +15,17 @@ template <class T>
 struct Left {
   const T* data;
   Index row_step, depth_step;
+  bool coarse = false;  // both operands may be rounded to bfloat16; one of the steps is then 1
 };
 
 template <class T>
-Left<std::remove_const_t<T>> as_is(Block<T> block) {
-  return {block.data, block.pitch, 1};
+Left<std::remove_const_t<T>> as_is(Block<T> block, bool coarse = false) {
+  return {block.data, block.pitch, 1, coarse};
 }
 
 template <class T>
-Left<std::remove_const_t<T>> transposed(Block<T> block) {
-  return {block.data, 1, block.pitch};
+Left<std::remove_const_t<T>> transposed(Block<T> block, bool coarse = false) {
+  return {block.data, 1, block.pitch, coarse};
 }
 
 // One register tile of a product: R rows of V vectors, from `row` and `column` on.
@@ -41,6 +42,7 @@ struct Tile {
     });
   }
 
+  template <bool paired>
   FASTREC_INLINE void add_product(Left<T> a, Block<const T> b, Index depth) {
 #pragma GCC unroll 2
     for (; depth > 0; --depth) {
@@ -48,7 +50,13 @@ struct Tile {
       unroll<V>([&](auto v) FASTREC_INLINE { right[v] = load(b.data + v * kLanes<T>); });
       unroll<R>([&](auto r) FASTREC_INLINE {
         const T left = a.data[r * a.row_step];
-        unroll<V>([&](auto v) FASTREC_INLINE { sums[r][v] += left * right[v]; });
+        unroll<V>([&](auto v) FASTREC_INLINE {
+          if constexpr (paired) {
+            sums[r][v] = add_pair_products(sums[r][v], repeated(left), right[v]);
+          } else {
+            sums[r][v] += left * right[v];
+          }
+        });
       });
       a.data += a.depth_step;
       b.data += b.pitch;
@@ -56,18 +64,16 @@ struct Tile {
   }
 };
 
-// Calls emit(tile) for every tile of a @ b, which is [rows, columns]. The rows of b must be
-// readable up to a whole vector, and b should fit in the first-level cache. The part of
-// `target` under a tile is fetched while the tile is computed.
-template <class T, class Emit>
-__attribute__((noinline)) void product(Left<T> a, Source<T> b, Index rows, Index columns,
-                                       Index depth, Source<T> target, Emit emit,
-                                       Lookahead* ahead = nullptr) {
+// `strip_at(row, height)` gives those rows of the left operand.
+template <bool paired, class T, class Strip, class Emit>
+__attribute__((noinline)) void for_tiles(Strip strip_at, Source<T> b, Index rows, Index columns,
+                                         Index depth, Source<T> target, Emit emit,
+                                         Lookahead* ahead) {
   for (Index row = 0, height; row < rows; row += height) {
     // Two tiles of 4 keep the multipliers busy; one of 6 and one of 2 would not.
     const Index left = rows - row;
     height = left > kTileRows && left < 2 * kTileRows ? (left + 1) / 2 : min(left, kTileRows);
-    const Left<T> strip{a.data + row * a.row_step, a.row_step, a.depth_step};
+    const Left<T> strip = strip_at(row, height);
     with_constant<kTileRows>(height, [&](auto R) FASTREC_INLINE {
       for (Index column = 0; column < columns; column += kTileVectors * kLanes<T>) {
         const Index vectors = ceil_div(columns - column, kLanes<T>);
@@ -78,12 +84,48 @@ __attribute__((noinline)) void product(Left<T> a, Source<T> b, Index rows, Index
               if ((c - column) * sizeof(T) % kLineBytes == 0) __builtin_prefetch(target[r] + c);
             });
           if (ahead) ahead->step();
-          tile.add_product(strip, b.at(0, column), depth);
+          tile.template add_product<paired>(strip, b.at(0, column), depth);
           emit(tile);
         });
       }
     });
   }
+}
+
+// Calls emit(tile) for every tile of a @ b, which is [rows, columns]. The rows of b must be
+// readable up to a whole vector, and b should fit in the first-level cache. The part of
+// `target` under a tile is fetched while the tile is computed.
+template <class T, class Emit>
+void product(Left<T> a, Source<T> b, Index rows, Index columns, Index depth, Source<T> target,
+             Emit emit, Lookahead* ahead = nullptr) {
+  if constexpr (kHasPairs<T>) {
+    constexpr Index kLeastSide = 16;  // that pays for rounding the operands
+    if (a.coarse && min(min(rows, depth), columns - 1) >= kLeastSide) {
+      const Index pairs = ceil_div(depth, 2), length = whole_vectors<T>(pairs);
+      const Index pitch = columns > kTileVectors * kLanes<T> ? padded<T>(columns) : whole_vectors<T>(columns);
+      const Buffer<T> memory(pairs * pitch + length * kLanes<T>);
+      const Block<T> right{memory, pitch};
+      pair_rows(b, depth, columns, right);
+      Index first = -kLanes<T>;  // of the vector of rows that a transposed operand has ready
+      const auto strip_at = [&, to = right[pairs]](Index row, Index height) -> Left<T> {
+        const T* from = a.data + row * a.row_step;
+        if (a.depth_step == 1) {
+          pair_columns(Block<const T>{from, a.row_step}, height, depth, {to, length});
+          return {to, length, 1};
+        }
+        if (row + height > first + kLanes<T>) {
+          first = row;
+          pair_rows(Block<const T>{from, a.depth_step}, depth, min(rows - row, kLanes<T>), {to, kLanes<T>});
+        }
+        return {to + (row - first), 1, kLanes<T>};
+      };
+      return for_tiles<true, T>(strip_at, right, rows, columns, pairs, target, emit, ahead);
+    }
+  }
+  const auto strip_at = [a](Index row, Index) FASTREC_INLINE {
+    return Left<T>{a.data + row * a.row_step, a.row_step, a.depth_step};
+  };
+  for_tiles<false, T>(strip_at, b, rows, columns, depth, target, emit, ahead);
 }
 
 // c = a @ b, or c += a @ b with `add`. The rows of c are written up to a whole vector.

@@ -18,10 +18,12 @@ struct Runs {
   const Index* starts;  // of each run, and then the number of items
   Index count, first_result, first_task;
   int slot_bits, entry_bits;
+  bool dense;  // whether the sums go to rows of the table's own gradient
 
   Index size() const { return starts[count]; }
   Range run(Index number) const { return {starts[number], starts[number + 1]}; }
   Index row(Index number) const { return column.first_row + (items[starts[number]] >> entry_bits); }
+  Index result(Index number) const { return dense ? row(number) : first_result + number; }
   Index b(Index k) const { return (items[k] & ((Item{1} << entry_bits) - 1)) >> slot_bits; }
   Index e(Index k) const { return column.first_column + (items[k] & ((Item{1} << slot_bits) - 1)); }
 
@@ -39,8 +41,10 @@ struct Runs {
 class SortedEntries {
  public:
   // Writes the distinct rows, ascending, to the start of `rows`, which must have room for them.
+  // If that is None, the gradients are dense.
   SortedEntries(const Fields& fields, const View& rows)
       : fields_(fields),
+        rows_(rows),
         items_(2 * fields.batch * fields.columns),
         starts_(fields.batch * fields.columns + fields.count),
         runs_(fields.count) {
@@ -56,10 +60,17 @@ class SortedEntries {
       runs.first_result = distinct_, runs.first_task = tasks_;
       distinct_ += runs.count, tasks_ += ceil_div(runs.size(), kTaskItems);
     }
+    if (!given(rows)) return;
     expect_contiguous("rows", rows, {max(rows.size[0], distinct_)}, DType::i64);
     for (Index field = 0, *to = data<Index>(rows); field < fields.count; ++field) {
       for (Index run = 0; run < runs_[field].count; ++run) *to++ = runs_[field].row(run);
     }
+  }
+
+  // Checks a result that is given, and clears a dense one.
+  void prepare(const char* name, const View& sums, Index dim) const {
+    expect_optional_result(name, sums, {given(rows_) ? rows_.size[0] : fields_.rows, dim});
+    if (!given(rows_)) write_zeros(sums);
   }
 
   Index distinct() const { return distinct_; }
@@ -118,10 +129,11 @@ class SortedEntries {
       });
     });
     starts[found] = count;
-    runs = {own, items, starts, found, 0, 0, slot_bits, entry_bits};
+    runs = {own, items, starts, found, 0, 0, slot_bits, entry_bits, !given(rows_)};
   }
 
   const Fields& fields_;
+  const View& rows_;
   Buffer<Item> items_;
   Buffer<Index> starts_;
   Buffer<Runs> runs_;

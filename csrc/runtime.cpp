@@ -61,6 +61,14 @@ void run_workers(Index workers, void (*body)(Index, void*), void* context) {
   if (job.error) std::rethrow_exception(job.error);
 }
 
+bool has_bfloat16_products() {
+#if defined(__x86_64__) && !defined(FASTREC_EMULATE_AVX512)
+  return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");  // Intel's: half as fast
+#else
+  return false;
+#endif
+}
+
 void* allocate(std::size_t bytes) {
   void* memory = ::operator new(bytes, kCacheLine);
   prefer_huge_pages(memory, bytes);

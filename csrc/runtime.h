@@ -17,6 +17,9 @@ Index thread_count();
 // the first exception once all have ended.
 void run_workers(Index workers, void (*body)(Index, void*), void* context);
 
+// Whether AVX-512's products of bfloat16 pairs exist, and run as fast as those of floats.
+bool has_bfloat16_products();
+
 // Uninitialised memory that starts on a cache line.
 void* allocate(std::size_t bytes);
 void release(void* memory) noexcept;

@@ -4,12 +4,16 @@
 //   pair_product:  f[b, i, :] * f[b, j, :]          f is [B, N, M]
 //
 // `kept` says which axes of the products [B, P, M] are not summed: 1, 2 or all 3. Memory traffic
-// is all that counts, so each row is read once, with the next one fetched meanwhile.
+// is all that counts, so each row is read once, with the next one fetched meanwhile. Where M is
+// tiny, a vector of rows is transposed, and goes through the same loops as one row of `lanewise` values.
 #include "strips.h"
+#include "transpose.h"
 #include "triangle.h"
 
 namespace fastrec {
 namespace {
+
+constexpr Index kShortRow = 64;  // values, below which starting a row costs more than transposing
 
 struct Layout {
   Index fields, dim;
@@ -26,9 +30,13 @@ FASTREC_INLINE inline void for_vectors(Index dim, Body body) {
   if (m < dim) body(dim - lanes, numbers >= static_cast<Bits<T>>(m + lanes - dim));
 }
 
-template <int lanes, int kept, class T>
+template <int lanes, int kept, bool lanewise, class T>
 void forward_row(Layout s, const T* f, T* out) {
   using V = Vec<T, lanes>;
+  const auto emit = [&](V sum) FASTREC_INLINE {
+    lanewise ? store(out, sum) : void(*out = sum_lanes(sum));
+    out += lanewise ? lanes : 1;
+  };
   auto ahead =
       Prefetcher<2 * lanes * sizeof(T)>{reinterpret_cast<std::uintptr_t>(f + s.fields * s.own)};
   V total{};
@@ -44,26 +52,26 @@ void forward_row(Layout s, const T* f, T* out) {
         pair += fresh ? product : V{};
       });
       if constexpr (kept == 1) sum += pair;
-      if constexpr (kept == 2) *out++ = sum_lanes(pair);
+      if constexpr (kept == 2) emit(pair);
       if constexpr (kept == 3) out += s.dim;
     }
     total += sum;
   }
-  if constexpr (kept == 1) *out = sum_lanes(total);
+  if constexpr (kept == 1) emit(total);
 }
 
 // df[i, j] = grad[pair] * f[j, i], in the order that df is stored.
-template <int lanes, int kept, class T>
+template <int lanes, int kept, bool lanewise, class T>
 void ffm_backward_row(Layout s, const T* grad, const T* f, T* df) {
   using V = Vec<T, lanes>;
   auto ahead =
       Prefetcher<lanes * sizeof(T)>{reinterpret_cast<std::uintptr_t>(f + s.fields * s.own)};
   for (Index i = 0; i < s.fields; ++i) {
     for_partners(s.fields, i, [&](Index j, Index pair) FASTREC_INLINE {
-      const T* g = grad + (kept == 1 ? 0 : kept == 2 ? pair : pair * s.dim);
+      const T* g = grad + (kept == 1 ? 0 : pair * (kept == 3 ? s.dim : lanewise ? lanes : 1));
       for_vectors<lanes, T>(s.dim, [&](Index m, auto) FASTREC_INLINE {
         ahead.step();
-        const V scale = kept == 3 ? load<T, lanes>(g + m) : *g - V{};
+        const V scale = kept == 3 || lanewise ? load<T, lanes>(g + (kept == 3) * m) : *g - V{};
         store(df + s.at(i, j) + m, scale * load<T, lanes>(f + s.at(j, i) + m));
       });
     });
@@ -90,11 +98,25 @@ void product_backward_row(Layout s, const T* grad, const T* f, T* df) {
   }
 }
 
-// Calls body(lanes, f, grad, result) for each row. `grad` may be None.
+// Calls body(lanes, lanewise, layout, f, grad, result) for each row. `grad` may be None.
 template <class T, class Body>
-void for_rows(const View& f, const View& grad, const View& result, Body body) {
+void for_rows(const View& f, Layout s, const View& grad, const View& result, Body body) {
   const Index batch = f.size[0], size = width(f) + width(grad) + width(result);
   const double work = kMoveCost * batch * size;
+  if (constexpr int lanes = kLanes<T>; batch >= lanes && (s.dim == 1 || size <= kShortRow)) {
+    const Index span = block_size(batch, workers_for(work, batch), kBlockValues / size, lanes);
+    const Layout wide{s.fields, s.dim * lanes, s.own * lanes, s.other * lanes};
+    return for_tasks<T>(ceil_div(batch, span), work, size * lanes, [&](Index task, T* scratch) {
+      const Block<T> x{scratch, lanes}, g{x[width(f)], lanes}, to{g[width(grad)], lanes};
+      for (Index b = task * span; b < min(batch, (task + 1) * span); b += lanes) {
+        const Range rows = all_rows(f).from(b, lanes);
+        read_transposed(f, rows, all_columns(f), x);
+        if (given(grad)) read_transposed(grad, rows, all_columns(grad), g);
+        body(std::integral_constant<int, lanes>{}, std::true_type{}, wide, x.data, g.data, to.data);
+        write_transposed<T>(to, result, rows, all_columns(result));
+      }
+    });
+  }
   const Index span =
       block_size(batch, workers_for(work, batch), ceil_div(kTaskBlocks * kBlockValues, size));
   const bool streaming = should_stream<T>(result) && width(result) >= 16 * kLanes<T>;
@@ -106,7 +128,7 @@ void for_rows(const View& f, const View& grad, const View& result, Body body) {
         const T* g =
             given(grad) ? borrow(grad, row, all_columns(grad), spare + width(f)).data : nullptr;
         const Block<T> to = streaming ? Block<T>{scratch, 0} : place(result, row, columns, scratch);
-        body(lanes, borrow(f, row, all_columns(f), spare).data, g, to.data);
+        body(lanes, std::false_type{}, s, borrow(f, row, all_columns(f), spare).data, g, to.data);
         if (streaming)
           stream(to.data, columns.end, data<T>(result) + b * columns.end);
         else
@@ -133,9 +155,9 @@ void forward(const View& f, Layout s, int kept, const View& out) {
   expect_result("out", out, result_shape(f, s, kept));
   if (s.fields < 2 || s.dim == 0) return write_zeros(out);
   const auto run = [&]<class T>(T) {
-    for_rows<T>(f, kNone, out, [=](auto lanes, const T* row, const T*, T* to) {
+    for_rows<T>(f, s, kNone, out, [=](auto lanes, auto lanewise, Layout own, const T* row, const T*, T* to) {
       with_constant<3>(kept,
-                       [&](auto axes) { forward_row<decltype(lanes)::value, axes>(s, row, to); });
+                       [&](auto axes) { forward_row<decltype(lanes)::value, axes, decltype(lanewise)::value>(own, row, to); });
     });
   };
   with_precision(run, f, out);
@@ -146,10 +168,10 @@ void backward(const View& grad, const View& f, Layout s, int kept, const View& d
   expect_result("df", df, {f.size[0], f.size[1], s.dim});
   if (s.fields < 2 || s.dim == 0) return write_zeros(df);
   const auto run = [&]<class T>(T) {
-    for_rows<T>(f, grad, df, [=](auto lanes, const T* row, const T* g, T* to) {
-      if (s.other == 0) return product_backward_row<lanes>(s, g, row, to);
+    for_rows<T>(f, s, grad, df, [=](auto lanes, auto lanewise, Layout own, const T* row, const T* g, T* to) {
+      if (s.other == 0) return product_backward_row<lanes>(own, g, row, to);
       with_constant<3>(
-          kept, [&](auto axes) { ffm_backward_row<decltype(lanes)::value, axes>(s, g, row, to); });
+          kept, [&](auto axes) { ffm_backward_row<decltype(lanes)::value, axes, decltype(lanewise)::value>(own, g, row, to); });
     });
   };
   with_precision(run, f, grad, df);

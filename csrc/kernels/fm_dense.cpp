@@ -81,7 +81,7 @@ void forward(const View& z, const View& v, const View& out, const View& rest, co
     const Block<T> others{scratch, pitch}, sums{others[min(span, kBlockRows)], factors.pitch};
     for (Index first = own.begin; first < own.end; first += kBlockRows) {
       const Range rows = own.from(first, kBlockRows);
-      Index* places = data<Index>(largest) + first;
+      Index places[kBlockRows];
       Vec<T> squares[kBlockRows];
       T apart[kBlockRows], result[kBlockRows];
       for (Index r = 0; r < rows.size(); ++r) {
@@ -91,7 +91,7 @@ void forward(const View& z, const View& v, const View& out, const View& rest, co
         apart[r] = row[places[r]];
       }
       for (Index i = 0; i < features; i += kDepth) {
-        multiply(as_is(others.at(0, i)), factors.rows().at(i, 0), rows.size(), rank,
+        multiply(as_is(others.at(0, i), coarse(v)), factors.rows().at(i, 0), rows.size(), rank,
                  min(kDepth, features - i), sums, i > 0);
       }
       for (Index r = 0; r < rows.size(); ++r) {
@@ -103,8 +103,10 @@ void forward(const View& z, const View& v, const View& out, const View& rest, co
         }
         result[r] = sum_lanes(among) / 2 + apart[r] * sum_lanes(across);
       }
-      write<T>(sums, rest, rows, {0, rank});
       write_run(result, rows.size(), out, first);
+      if (!given(rest)) continue;
+      write<T>(sums, rest, rows, {0, rank});
+      copy(places, rows.size(), data<Index>(largest) + first);
     }
   });
 }
@@ -161,7 +163,7 @@ void backward(const View& grad, const View& z, const View& v, const View& rest, 
       }
       if (given(dz)) {
         const Block<T> to = place_padded(dz, rows, {0, features}, dz_copy);
-        product(Left<T>{scaled.data, scaled.pitch, 1}, Block<T>{by_rank, pitch}, rows.size(),
+        product(as_is(scaled, coarse(v)), Block<T>{by_rank, pitch}, rows.size(),
                 features, rank, to,
                 [=, scale = &g[0], squares = &factors.squares[0]](const auto& tile) FASTREC_INLINE {
                   tile.each([&](Index r, Index i, Vec<T> sum) FASTREC_INLINE {
@@ -172,7 +174,7 @@ void backward(const View& grad, const View& z, const View& v, const View& rest, 
         write<T>(to, dz, rows, {0, features});
       }
       if (!given(dv)) continue;
-      multiply(transposed(scaled), others, rank, features, rows.size(), dv_by_rank, true);
+      multiply(transposed(scaled, coarse(v)), others, rank, features, rows.size(), dv_by_rank, true);
       for (Index i = 0; i < features; i += 4 * kLanes<T>) {
         with_constant<4>(ceil_div(features - i, kLanes<T>), [&](auto count) FASTREC_INLINE {
           constexpr int V = count;
@@ -207,13 +209,16 @@ void backward(const View& grad, const View& z, const View& v, const View& rest, 
   write<T>(result, dv, {0, features}, {0, rank});
 }
 
-void expect_operands(const View& z, const View& v, const View& rest, const View& largest) {
-  const Index batch = z.size[0], features = z.size[1], rank = v.size[1];
-  expect_floats("z", z, {batch, features});
-  expect_floats("v", v, {features, rank});
+void expect_operands(const View& z, const View& v) {
+  expect_floats("z", z, {z.size[0], z.size[1]});
+  expect_floats("v", v, {z.size[1], v.size[1]});
+  if (z.size[1] >> 31) refuse("z", "has 2^31 features or more");
+}
+
+void expect_saved(const View& z, const View& v, const View& rest, const View& largest) {
+  const Index batch = z.size[0], rank = v.size[1];
   expect_contiguous("rest", rest, {batch, rank}, z.dtype == DType::f64 ? DType::f64 : DType::f32);
   expect_contiguous("largest", largest, {batch}, DType::i64);
-  if (features >> 31) refuse("z", "has 2^31 features or more");
 }
 
 bool has_pairs(const View& z, const View& v) {
@@ -224,7 +229,8 @@ bool has_pairs(const View& z, const View& v) {
 
 template <>
 void Kernels<kIsa>::fm_dense_forward(View z, View v, View out, View rest, View largest) {
-  expect_operands(z, v, rest, largest);
+  expect_operands(z, v);
+  if (given(rest) || given(largest)) expect_saved(z, v, rest, largest);
   expect_result("out", out, {z.size[0]});
   if (!has_pairs(z, v)) return write_zeros(out), write_zeros(rest), write_zeros(largest);
   with_precision([&]<class T>(T) { forward<T>(z, v, out, rest, largest); }, z, v, out);
@@ -233,7 +239,8 @@ void Kernels<kIsa>::fm_dense_forward(View z, View v, View out, View rest, View l
 template <>
 void Kernels<kIsa>::fm_dense_backward(View grad, View z, View v, View rest, View largest, View dz,
                                       View dv) {
-  expect_operands(z, v, rest, largest);
+  expect_operands(z, v);
+  expect_saved(z, v, rest, largest);
   expect_floats("grad", grad, {z.size[0]});
   expect_optional_result("dz", dz, {z.size[0], z.size[1]});
   expect_optional_result("dv", dv, {v.size[0], v.size[1]});

@@ -43,6 +43,7 @@ struct GramForm : Gram<T, true> {
   const View &theta, &df, &dtheta;
   SquareGrad grad;
   Index rows = f.size[0], units = theta.size[0];
+  bool rounds = false;  // rounded inner products would be less exact than PyTorch's projections
 
   void weights(Range some, Block<T> to, T* scratch) const {
     read_transposed(theta, some, {0, side}, Block<T>{scratch, lanes});
@@ -221,7 +222,7 @@ void direct_forward(const View& f, const View& theta, bool squared, const View& 
       columns.read(f, all.from(first, step));
       for (Index d = own.begin; d < own.end; d += kPanelUnits) {
         const Block<T> to = squares.at(columns.rows.begin - rows.begin, d - own.begin);
-        product(transposed(columns.values), weights.at(d), columns.range.size(),
+        product(transposed(columns.values, coarse(f)), weights.at(d), columns.range.size(),
                 own.from(d, kPanelUnits).size(), fields, {},
                 [to, row = columns.row](const auto& tile)
                     FASTREC_INLINE { add_squares(tile, row, to); });
@@ -258,18 +259,18 @@ void direct_backward(const SquareGrad& grad, const View& f, const View& theta, c
       for (Index d = 0; d < units; d += kPanelUnits) {
         const Range panel = all_rows(theta).from(d, kPanelUnits);
         grad.read(columns.rows, panel, g);
-        product(transposed(columns.values), weights.at(d), count, panel.size(), fields, {},
+        product(transposed(columns.values, coarse(f)), weights.at(d), count, panel.size(), fields, {},
                 [=, row = columns.row](const auto& tile) FASTREC_INLINE {
                   tile.each([&](Index column, Index unit, Vec<T> sum) FASTREC_INLINE {
                     store(dprojection[column] + unit, (sum + sum) * load(g[row[column]] + unit));
                   });
                 });
         if (given(dtheta)) {
-          multiply(as_is(columns.values), dprojection, fields, panel.size(), count,
+          multiply(as_is(columns.values, coarse(f)), dprojection, fields, panel.size(), count,
                    weights.panels.at(parts + worker * part_size, d), first > own.begin);
         }
         if (given(df)) {
-          multiply(as_is(dprojection), Block<T>{theta_rows + d * pitch, pitch}, count, fields,
+          multiply(as_is(dprojection, coarse(f)), Block<T>{theta_rows + d * pitch, pitch}, count, fields,
                    panel.size(), dcolumns, d > 0);
         }
       }

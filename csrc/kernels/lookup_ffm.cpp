@@ -206,9 +206,8 @@ Index Kernels<kIsa>::lookup_ffm_backward(View grad, View ids, View table, View v
   const Fields fields(ids, values, layout, mean, table.size[0]);
   const Index dim = vector_size(table, fields), size = table.size[1];
   expect_floats("grad", grad, {fields.batch});
-  expect_optional_result("sums", sums, {rows.size[0], size});
-  expect_optional_result("linear_sums", linear_sums, {rows.size[0]});
   const SortedEntries sorted(fields, rows);
+  sorted.prepare("sums", sums, size), sorted.prepare("linear_sums", linear_sums, 1);
   const auto run = [&]<class T>(T) {
     const Buffer<T> slopes(fields.batch);
     read_all<T>(grad, slopes);
@@ -218,7 +217,7 @@ Index Kernels<kIsa>::lookup_ffm_backward(View grad, View ids, View table, View v
         const T total = sum_run<T>(runs.run(number), [&](Index k, T& sum) FASTREC_INLINE {
           sum += slopes[runs.b(k)] * scales[runs.b(k)][runs.e(k)];
         });
-        write_run(&total, 1, linear_sums, runs.first_result + number);
+        write_run(&total, 1, linear_sums, runs.result(number));
       }
     });
     if (!given(sums) || dim == 0) return;
@@ -229,7 +228,7 @@ Index Kernels<kIsa>::lookup_ffm_backward(View grad, View ids, View table, View v
       sorted.for_runs<T>(work, size, [&](const Runs& runs, Range numbers, T* scratch) {
         if (numbers.size()) partners.prefetch(runs.column.field);
         for (Index number = numbers.begin; number < numbers.end; ++number) {
-          write_row(sums, runs.first_result + number, scratch, [&](T* to) FASTREC_INLINE {
+          write_row(sums, runs.result(number), scratch, [&](T* to) FASTREC_INLINE {
             sum_partners<lanes>(runs, runs.run(number), batch, to);
           });
         }

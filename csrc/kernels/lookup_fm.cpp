@@ -61,9 +61,9 @@ FASTREC_INLINE inline T pairs(const Entries<T>& entries, Index columns, Index di
     };
     add(sum.first, before.first, m - at.first);
     add(sum.second, before.second, m + lanes - at.second);
-    before.to(rests, at), Both{}.to(largests, at);
+    if (rests) before.to(rests, at), Both{}.to(largests, at);
   }
-  if (!(sum_lanes(margin) >= 0)) set_largest_apart<lanes>(entries, columns, dim, rests, largests);
+  if (rests && !(sum_lanes(margin) >= 0)) set_largest_apart<lanes>(entries, columns, dim, rests, largests);
   return sum_lanes(total);
 }
 
@@ -120,9 +120,9 @@ __attribute__((noinline)) void sum_others(const Runs runs, Range numbers, const 
         total.vectors.to(to, at), linear = total.linear;
       }
     };
-    given(sums) ? write_row(sums, runs.first_result + number, scratch, fill) : fill(scratch);
+    given(sums) ? write_row(sums, runs.result(number), scratch, fill) : fill(scratch);
     if (given(linear_sums)) {
-      write_row(linear_sums, runs.first_result + number, scratch,
+      write_row(linear_sums, runs.result(number), scratch,
                 [&](T* to) FASTREC_INLINE { *to = linear; });
     }
   }
@@ -143,10 +143,11 @@ void Kernels<kIsa>::lookup_fm_forward(View ids, View table, View linear, View va
   expect_result("out", out, {fields.batch});
   if (fields.columns == 0) return write_zeros(out);
   const auto run = [&]<class T>(T) {
-    expect_contiguous("parts", parts, {2, fields.batch, dim}, kDType<T>);
+    if (given(parts)) expect_contiguous("parts", parts, {2, fields.batch, dim}, kDType<T>);
     with_widest<kLanes<T>>(dim, [&](auto lanes) {
       for_entries<T>(fields, table, linear, 0, [&](const Entries<T>& entries, T*) {
-        T *rests = data<T>(parts) + entries.b * dim, *largests = rests + fields.batch * dim;
+        T* rests = given(parts) ? data<T>(parts) + entries.b * dim : nullptr;
+        T* largests = rests ? rests + fields.batch * dim : nullptr;
         const T score =
             entries.linear +
             (fields.scaled() ? pairs<lanes, true>(entries, fields.columns, dim, rests, largests)
@@ -166,14 +167,13 @@ Index Kernels<kIsa>::lookup_fm_backward(View grad, View ids, View table, View va
   expect_floats("table", table, {table.size[0], dim});
   const Fields fields(ids, values, layout, mean, table.size[0]);
   expect_floats("grad", grad, {fields.batch});
-  expect_optional_result("sums", sums, {rows.size[0], dim});
-  expect_optional_result("linear_sums", linear_sums, {rows.size[0]});
   if (dim == 0 && given(linear_sums)) {  // the linear term is then all that there is
     View repeated = grad;
     repeated.size[1] = fields.count, repeated.stride[1] = 0;
     return lookup_backward(repeated, ids, table.size[0], values, layout, mean, rows, linear_sums);
   }
   const SortedEntries sorted(fields, rows);
+  sorted.prepare("sums", sums, dim), sorted.prepare("linear_sums", linear_sums, 1);
   const auto run = [&]<class T>(T) {
     expect_contiguous("parts", parts, {2, fields.batch, dim}, kDType<T>);
     const Buffer<T> slopes(fields.batch);

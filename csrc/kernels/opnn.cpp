@@ -16,6 +16,14 @@ void sum_fields(const View& f, const View& sum) {
   for_blocks<T>(f, 1, 0, [&](auto count, Range rows, T* scratch) {
     constexpr int lanes = count;
     const Block<const T> block = borrow(f, rows, all_columns(f), scratch);
+    if (dim == 1) {
+      for (Index r = 0; r < rows.size(); ++r) {
+        Vec<T> total{};
+        for_vectors<T>(values, [&](Index i, Index left) { total += load_some(block[r] + i, left); });
+        data<T>(sum)[rows.begin + r] = sum_lanes(total);
+      }
+      return;
+    }
     auto ahead = prefetch_after<lanes>(block.data, rows.size() * block.pitch);
     for_strips<lanes>(rows.size(), dim, [&](const Strip* strips) FASTREC_INLINE {
       Vec<T, lanes> sums[kStrips] = {};
@@ -39,6 +47,7 @@ struct OuterForm {
   Index side = weight.size[1], rows = sum.size[0], units = weight.size[0];
   Index scratch_size = (side + 2) * side * lanes;
   double row_cost = 2.0 * side * side;
+  bool rounds = coarse(weight);
 
   void weights(Range some, Block<T> to, T* scratch) const {
     const Block<T> full{scratch, lanes};
@@ -201,6 +210,8 @@ void Kernels<kIsa>::opnn_forward(bool packed, View f, View weight, View out, Vie
   expect_floats("weight", weight, {units, dim, dim});
   expect_result("out", out, {batch, units});
   const auto run = [&]<class T>(T) {
+    const Buffer<T> spare(given(sum) ? 0 : batch * dim);
+    if (!given(sum)) sum = matrix<T>(spare, batch, dim);
     expect_contiguous("sum", sum, {batch, dim}, kDType<T>);
     sum_fields<T>(f, sum);
     if (batch == 0 || units == 0 || dim == 0) return write_zeros(out);

@@ -7,7 +7,8 @@
 namespace fastrec {
 namespace {
 
-constexpr Index kTaskValues = 16384;
+// A block of rows is one run of values, so that short rows waste no lanes.
+constexpr Index kBlockValues = 1024, kTaskBlocks = 16;
 
 // MurmurHash3's finalizer, as in fastrec/ops/relu_dropout/reference.py.
 template <class W>
@@ -17,14 +18,37 @@ FASTREC_INLINE inline W mix(W bits) {
   return bits ^ bits >> 16;
 }
 
-template <class T>
-FASTREC_INLINE inline auto kept(std::uint32_t row_key, Index d, std::uint32_t threshold) {
-  using W = Vec<std::uint32_t, kLanes<T>>;
+// What is hashed for each value of these rows; `keys` has a vector to spare.
+void fill_keys(std::uint64_t seed, Range rows, Index units, std::uint32_t* keys) {
   constexpr std::uint32_t kGoldenRatio = 0x9e3779b9;
-  const W lanes = __builtin_convertvector(lane_numbers<T>(), W) * kGoldenRatio;
-  const W bits = mix(row_key ^ (lanes + static_cast<std::uint32_t>(d) * kGoldenRatio));
+  constexpr int lanes = kLanes<float>;
+  const Words numbers = (Words)lane_numbers<float>();
+  for (Index first = rows.begin; first < rows.end; first += lanes) {
+    const Words by_row = mix(mix(numbers + std::uint32_t(seed + first)) ^ std::uint32_t(seed >> 32));
+    for (Index r = 0; r < min(lanes, rows.end - first); ++r, keys += units) {
+      Words by_unit = numbers * kGoldenRatio;
+      for (Index d = 0; d < units; d += lanes, by_unit += lanes * kGoldenRatio) {
+        store(keys + d, by_row[r] ^ by_unit);
+      }
+    }
+  }
+}
+
+template <class T>
+FASTREC_INLINE inline auto kept(const std::uint32_t* keys, std::uint32_t threshold) {
   using Signed = Vec<std::int32_t, kLanes<T>>;
+  const auto bits = mix(load<std::uint32_t, kLanes<T>>(keys));
   return __builtin_convertvector((Signed)(bits >> 1) >= std::int32_t(threshold), Vec<Bits<T>>);
+}
+
+// These rows, contiguous.
+template <class T>
+const T* run_of(const View& view, Range rows, T* scratch) {
+  if (can_borrow<T>(view) && (rows.size() == 1 || view.stride[0] == width(view))) {
+    return data<T>(view) + rows.begin * view.stride[0];
+  }
+  read(view, rows, all_columns(view), Block<T>{scratch, width(view)});
+  return scratch;
 }
 
 }  // namespace
@@ -41,28 +65,33 @@ void Kernels<kIsa>::relu_dropout_forward(View x, View other, View bias, View see
   if (units == 0) return;
   const std::uint64_t key = given(seed) ? *data<Index>(seed) : 0;
   const auto run = [&]<class T>(T) {
-    const Index pitch = whole_vectors<T>(units), span = ceil_div(kTaskValues, units);
+    const Index height = max(1, min(batch, kBlockValues / units)), span = kTaskBlocks * height;
+    const Index pitch = whole_vectors<T>(height * units);
     const Buffer<T> shift(pitch);
     clear<T>(shift, pitch);
     if (given(bias)) read_all<T>(bias, shift);
+    for (Index done = units; done < height * units; done *= 2) {
+      copy<T>(shift, min(done, height * units - done), shift + done);
+    }
     const double work = 4 * kMoveCost * batch * units;
-    for_tasks<T>(ceil_div(batch, span), work, 3 * pitch, [&](Index task, T* scratch) {
+    const Index size = 4 * pitch + kLanes<float>;
+    for_tasks<T>(ceil_div(batch, span), work, size, [&](Index task, T* scratch) {
       const T gain = scale, *added = shift;
-      const bool drops = given(seed);
-      for (Index b = task * span; b < min(batch, (task + 1) * span); ++b) {
-        const Range row{b, b + 1}, all{0, units};
-        const T* first = borrow(x, row, all, scratch).data;
-        const T* second = given(other) ? borrow(other, row, all, scratch + pitch).data : nullptr;
-        const auto result = place(out, row, all, scratch + 2 * pitch);
-        const std::uint32_t row_key = mix(mix(std::uint32_t(key + b)) ^ std::uint32_t(key >> 32));
-        for_vectors<T>(units, [&](Index d, Index left) FASTREC_INLINE {
-          Vec<T> z = load_some(first + d, left) + load(added + d);
-          if (second) z += load_some(second + d, left);
+      std::uint32_t* keys = given(seed) ? reinterpret_cast<std::uint32_t*>(scratch + 3 * pitch) : nullptr;
+      for (Index b = task * span; b < min(batch, (task + 1) * span); b += height) {
+        const Range rows = all_rows(x).from(b, height);
+        const T* first = run_of(x, rows, scratch);
+        const T* second = given(other) ? run_of(other, rows, scratch + pitch) : nullptr;
+        const auto result = place(out, rows, {0, units}, scratch + 2 * pitch);
+        if (keys) fill_keys(key, rows, units, keys);
+        for_vectors<T>(rows.size() * units, [=](Index i, Index left) FASTREC_INLINE {
+          Vec<T> z = load_some(first + i, left) + load(added + i);
+          if (second) z += load_some(second + i, left);
           z = z < 0 ? Vec<T>{} : z;
-          if (drops) z *= kept<T>(row_key, d, threshold) ? gain - Vec<T>{} : Vec<T>{};
-          store_some(result.data + d, z, left);
+          if (keys) z *= kept<T>(keys + i, threshold) ? gain - Vec<T>{} : Vec<T>{};
+          store_some(result.data + i, z, left);
         });
-        write<T>(result, out, row, all);
+        write<T>(result, out, rows, {0, units});
       }
     });
   };
@@ -79,25 +108,28 @@ void Kernels<kIsa>::relu_dropout_backward(View grad, View out, double scale, Vie
   if (units == 0 || batch == 0) return write_zeros(dbias);
   const auto run = [&]<class T>(T) {
     // Each task sums its own rows, so that the bits do not depend on who takes it.
-    constexpr Index kTaskRows = 128;
-    const Index pitch = padded<T>(units), tasks = ceil_div(batch, kTaskRows);
+    const Index height = max(1, min(batch, kBlockValues / units));
+    const Index span = max(128 / height, kTaskBlocks) * height, tasks = ceil_div(batch, span);
+    const Index pitch = padded<T>(height * units);
     const Buffer<T> sums(tasks * pitch);
     for_tasks<T>(tasks, 3 * kMoveCost * batch * units, 3 * pitch, [&](Index task, T* scratch) {
       const T gain = scale;
       T* sum = sums + task * pitch;
       clear(sum, pitch);
-      for (Index b = task * kTaskRows; b < min(batch, (task + 1) * kTaskRows); ++b) {
-        const Range row{b, b + 1}, all{0, units};
-        const T* slope = borrow(grad, row, all, scratch).data;
-        const T* value = borrow(out, row, all, scratch + pitch).data;
-        const auto result = place(dx, row, all, scratch + 2 * pitch);
-        for_vectors<T>(units, [&](Index d, Index left) FASTREC_INLINE {
+      for (Index b = task * span; b < min(batch, (task + 1) * span); b += height) {
+        const Range rows = all_rows(out).from(b, height);
+        const T *slope = run_of(grad, rows, scratch), *value = run_of(out, rows, scratch + pitch);
+        const auto result = place(dx, rows, {0, units}, scratch + 2 * pitch);
+        for_vectors<T>(rows.size() * units, [=](Index i, Index left) FASTREC_INLINE {
           const Vec<T> passed =
-              load_some(value + d, left) <= 0 ? Vec<T>{} : gain * load_some(slope + d, left);
-          store(sum + d, load(sum + d) + passed);
-          store_some(result.data + d, passed, left);
+              load_some(value + i, left) <= 0 ? Vec<T>{} : gain * load_some(slope + i, left);
+          store(sum + i, load(sum + i) + passed);
+          store_some(result.data + i, passed, left);
         });
-        if (given(dx)) write<T>(result, dx, row, all);
+        if (given(dx)) write<T>(result, dx, rows, {0, units});
+      }
+      for (Index left = height; left > 1; left -= left / 2) {
+        add_parts(sum, left / 2 * units, 2, (left - left / 2) * units);
       }
     });
     if (!given(dbias)) return;

@@ -22,6 +22,7 @@ constexpr Index kAhead = 8;  // positions, to cover the wait for a rare word's p
 template <class T>
 struct Filters {
   Index count, channels, taps, pitch, columns;
+  bool rounds;
   Buffer<T> values;
   explicit Filters(const View& weight)
       : count(weight.size[0]),
@@ -29,6 +30,7 @@ struct Filters {
         taps(weight.size[2]),
         pitch(whole_vectors<T>(count)),
         columns(taps * pitch),
+        rounds(coarse(weight)),
         values(channels * round_up(columns, kPanel)) {
     const double work = 4 * kMoveCost * channels * columns;
     for_tasks<T>(pitch / kLanes<T>, work, width(weight) * kLanes<T>, [&](Index task, T* scratch) {
@@ -60,7 +62,7 @@ void project(const View& table, const Distinct& words, const Filters<T>& filters
     }
     for (Index column = 0; column < filters.columns; column += kPanel) {
       for (Index c = 0; c == 0 || c < channels; c += depth) {
-        multiply(as_is(vectors.at(0, c)), filters.at(column).at(c, 0), some.size(),
+        multiply(as_is(vectors.at(0, c), filters.rounds), filters.at(column).at(c, 0), some.size(),
                  min(kPanel, filters.columns - column), min(depth, channels - c),
                  to.at(some.begin, column), c > 0);
       }
@@ -133,12 +135,14 @@ void pool_group(const Texts& texts, const Group& group, const Filters<T>& filter
           pool<V, T>(rows, first, span - taps + 1, taps, filters.pitch, maxima, places);
         });
       }
-      std::int32_t* winners = data<std::int32_t>(where) + b * filters.count;
       for (Index f = 0; f < filters.count; ++f) {
         const T value = maxima[f] + bias[f];
         const bool silent = length == 0 || value <= 0;
         maxima[f] = silent ? 0 : value;
-        winners[f] = silent ? -1 : static_cast<std::int32_t>(places[f]);
+        places[f] = silent ? -1 : places[f];
+      }
+      for (Index f = 0; given(where) && f < filters.count; ++f) {
+        data<std::int32_t>(where)[b * filters.count + f] = static_cast<std::int32_t>(places[f]);
       }
       write_run<T>(maxima, filters.count, out, b * filters.count);
     }
@@ -183,7 +187,7 @@ void Kernels<kIsa>::text_cnn_forward(View tokens, View table, View weight, View 
   const Index filters = weight.size[0];
   if (given(bias)) expect_floats("bias", bias, {filters});
   expect_result("out", out, {texts.batch, filters});
-  expect_contiguous("where", where, {texts.batch, filters}, DType::i32);
+  if (given(where)) expect_contiguous("where", where, {texts.batch, filters}, DType::i32);
   const auto run = [&]<class T>(T) { forward<T>(texts, table, weight, bias, out, where); };
   if (filters > 0) with_precision(run, table, weight, bias, out);
 }

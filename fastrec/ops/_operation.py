@@ -53,9 +53,13 @@ class Operation:
         """The formula in plain PyTorch."""
         raise NotImplementedError
 
-    def allocate(self, *args: Any) -> tuple[Tensor, ...]:
-        """Empty results."""
+    def allocate(self, *args: Any) -> Tensor:
+        """An empty result."""
         raise NotImplementedError
+
+    def allocate_saved(self, *args: Any) -> tuple[Tensor, ...]:
+        """The further results. The C++ launcher gets None for each if no gradient can follow."""
+        return ()
 
     def save(self, results: Sequence[Tensor], *options: Any) -> Sequence[Tensor | None]:
         """What the backward launcher needs beside the inputs."""
@@ -66,7 +70,7 @@ class Operation:
         return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
     def __init__(self) -> None:
-        self._count = len(self.inputs)
+        self._count, self._unsaved = len(self.inputs), (None,) * (self.result_count - 1)
         self._cpu = importlib.import_module(f"{type(self).__module__}.cpu")
         tensors = [f"Tensor{'?' * name.endswith('?')} {name.rstrip('?')}" for name in self.inputs]
         saved = [f"Tensor? {name}" for name in self.saved]
@@ -118,6 +122,9 @@ class Operation:
             self._passed.add(known)
         if torch.is_grad_enabled() and _any_requires_grad(*args):
             return self._record(*args)
+        if args[0].is_cpu and current.kernels:
+            self._cpu.forward(*args, result := self.allocate(*args), *self._unsaved)
+            return result
         results = self._forward(True, *args)
         return results if self.result_count == 1 else results[0]
 
@@ -145,10 +152,8 @@ class Operation:
         return self._cpu if tensor.is_cpu and current.kernels else self._gpu
 
     def _forward(self, launch: bool, *args: Any) -> Any:
-        results = self.allocate(*args)
-        if launch and args[0].is_cpu and current.kernels:
-            self._cpu.forward(*args, *results)
-        elif launch:
+        results = self.allocate(*args), *self.allocate_saved(*args)
+        if launch:
             run_on(args[0], self._launchers(args[0]).forward, *args, *results)
         return results[0] if self.result_count == 1 else results
 
@@ -168,7 +173,7 @@ class Operation:
         middle = self._count + len(self.saved)
         inputs, saved, options = args[: self._count], args[self._count : middle], args[middle:-1]
         self.check(*inputs, *options)
-        results = self.allocate(*inputs, *options)
+        results = self.allocate(*inputs, *options), *self.allocate_saved(*inputs, *options)
         expected = (results[0], *self.save(results, *options))
         for name, given, made in zip(("grad", *self.saved), (grad, *saved), expected, strict=True):
             if made is not None or given is not None:

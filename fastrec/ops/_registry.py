@@ -33,7 +33,12 @@ class Operator:
         run: Callable[..., Any],
         check: Callable[..., None],
     ) -> None:
+        required = [place for place, text in enumerate(arguments) if text.startswith("Tensor ")]
+
         def checked(*args: Any) -> Any:
+            for place in required:
+                if args[place] is None:  # which the dispatcher lets through
+                    raise TypeError(f"{name}: got None for the argument '{arguments[place]}'")
             if not (args[0].is_cpu and current.kernels):
                 check(*args)
             return run(True, *args)

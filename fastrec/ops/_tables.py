@@ -1,5 +1,6 @@
 """What the operations that read a table by ids share: checks, and gradients by touched row."""
 
+import functools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from fastrec.backend import current
 from fastrec.ops import _fields
 from fastrec.ops._checks import accumulator, expect_alike, expect_device, expect_ids, expect_tensor
 from fastrec.ops._operation import Operation, no_autocast
@@ -19,12 +21,13 @@ _embedding_backward = torch.ops.aten.embedding_backward.default  # which torch.c
 
 
 class TableOperation(Operation):
-    """Its inputs are `ids`, one or two tables, and `values`. Its backward launcher is
+    """Its inputs are `ids`, one or two tables, and `values`. Its backward launchers are
 
-        row_gradients(grad, *kept, sizes, widths, mean, wanted) -> rows, sums for each table
+        cpu.sum_gradients(grad, *kept, sizes, widths, mean, rows, *sums) -> the number of rows
+        gpu.row_gradients(grad, *kept, sizes, widths, mean, wanted) -> rows, sums for each table
 
-    The C++ ones give each touched row once, ascending. Triton's give a row for each entry, because
-    only the host could allocate for the number of distinct ones.
+    The first gives each touched row once, ascending, or without `rows` dense gradients. The second
+    gives a row for each entry, because only the host could allocate for the distinct ones.
     """
 
     options = ("int[] sizes", "int[] widths", "bool mean", "bool sparse")
@@ -89,7 +92,12 @@ class TableOperation(Operation):
 
     def _rows(self, grad: Tensor, args: Sequence[Any], needed: int) -> RowGradients:
         wanted = [bool(needed >> index & 1) for index in self._tables]
-        return run_on(grad, self._launchers(grad).row_gradients, grad, *args[:-1], wanted)
+        if not (grad.is_cpu and current.kernels):
+            return run_on(grad, self._gpu.row_gradients, grad, *args[:-1], wanted)
+        most = _most_rows(args[0].shape[0], *map(tuple, args[-4:-2]))
+        rows, sums = room_for_rows(args[0], args[1 : self._count - 1], wanted, most)
+        used = self._cpu.sum_gradients(grad, *args[:-1], rows, *sums)
+        return rows[:used], [x if x is None else x[:used] for x in sums]
 
     def _backward(self, launch: bool, grad: Tensor, *args: Any) -> Any:
         """Dense gradients."""
@@ -100,7 +108,10 @@ class TableOperation(Operation):
         for index in self._tables:
             if needed >> index & 1:
                 gradients[index] = self.allocate_gradient(index, given[index])
-        if launch:
+        if launch and grad.is_cpu and current.kernels:
+            wanted = [gradients[i] if needed >> i & 1 else None for i in self._tables]
+            self._cpu.sum_gradients(grad, *given[:-1], None, *wanted)
+        elif launch:
             rows, sums = self._rows(grad, given, needed)
             for index, own in zip(self._tables, sums, strict=True):
                 if own is not None:
@@ -171,20 +182,6 @@ def room_for_rows(
     return ids.new_empty(most, dtype=torch.int64), sums
 
 
-def distinct_rows(
-    kernel: Any,
-    args: Sequence[Any],
-    ids: Tensor,
-    tables: Sequence[Tensor],
-    sizes: Sequence[int],
-    widths: Sequence[int],
-    mean: bool,
-    wanted: Sequence[bool],
-) -> RowGradients:
-    """Runs a C++ backward kernel, whose first arguments are `args`."""
-    batch = ids.shape[0]
-    bounds = zip(sizes, widths, strict=True)
-    most = sum([size if size < batch * width else batch * width for size, width in bounds])
-    rows, sums = room_for_rows(ids, tables, wanted, most)
-    used = kernel(*args, _fields.layout(sizes, widths, ids.device), mean, rows, *sums)
-    return rows[:used], [x if x is None else x[:used] for x in sums]
+@functools.lru_cache(64)
+def _most_rows(batch: int, sizes: tuple[int, ...], widths: tuple[int, ...]) -> int:
+    return sum(min(size, batch * width) for size, width in zip(sizes, widths, strict=True))

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from fastrec.ops._operation import Operation
+from fastrec.ops._tables import TableOperation
 from tests.ops.table import ROUTES
 
 
@@ -21,8 +22,8 @@ def _poisoned_buffers():
 
         return wrapped
 
-    for kind in Operation.__subclasses__():
-        for name in ("allocate", "allocate_gradient"):
+    for kind in {*Operation.__subclasses__(), *TableOperation.__subclasses__()} - {TableOperation}:
+        for name in ("allocate", "allocate_saved", "allocate_gradient"):
             mock.patch.object(kind, name, poisoning(getattr(kind, name))).start()
     yield
     mock.patch.stopall()

@@ -6,7 +6,7 @@ import os
 
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -20,6 +20,7 @@ drawn = settings(
     derandomize=True,
     max_examples=int(os.environ.get("FASTREC_EXAMPLES", 6)),
     deadline=None,
+    phases=[Phase.generate],  # shrinking so many draws takes minutes
     suppress_health_check=list(HealthCheck),
 )
 HOSTILE = st.sampled_from([-(2**63), -(2**31), -2, -1, 0, 1, 7, 2**31 - 1, 2**32, 2**63 - 1])

@@ -26,9 +26,9 @@ class _Ffm(Operation):
         if reduce not in REDUCTIONS:
             raise ValueError(f"ffm: reduce is {reduce!r}; expected one of {REDUCTIONS}")
 
-    def allocate(self, f: Tensor, reduce: str) -> tuple[Tensor]:
+    def allocate(self, f: Tensor, reduce: str) -> Tensor:
         batch, fields, _, dim = f.shape
-        return (f.new_empty((batch, _pairs.count(fields), dim)[: REDUCTIONS.index(reduce) + 1]),)
+        return f.new_empty(*(batch, _pairs.count(fields), dim)[: REDUCTIONS.index(reduce) + 1])
 
 
 _FFM = _Ffm()

@@ -17,9 +17,9 @@ class _Fm(Operation):
     def check(self, f: Tensor, reduce: bool) -> None:
         expect_tensor("fm", "f", f, "batch", "fields", "dim")
 
-    def allocate(self, f: Tensor, reduce: bool) -> tuple[Tensor]:
+    def allocate(self, f: Tensor, reduce: bool) -> Tensor:
         batch, _, dim = f.shape
-        return (f.new_empty(batch) if reduce else f.new_empty(batch, dim),)
+        return f.new_empty(batch) if reduce else f.new_empty(batch, dim)
 
 
 _FM = _Fm()

@@ -25,10 +25,12 @@ class _FmDense(Operation):
             )
         expect_alike("fm_dense", "v", v, "z", z)
 
-    def allocate(self, z: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        batch = z.shape[0]
-        rest = z.new_empty(batch, v.shape[1], dtype=accumulator(z))
-        return z.new_empty(batch), rest, z.new_empty(batch, dtype=torch.int64)
+    def allocate(self, z: Tensor, v: Tensor) -> Tensor:
+        return z.new_empty(z.shape[0])
+
+    def allocate_saved(self, z: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        rest = z.new_empty(batch := z.shape[0], v.shape[1], dtype=accumulator(z))
+        return rest, z.new_empty(batch, dtype=torch.int64)
 
 
 _FM_DENSE = _FmDense()

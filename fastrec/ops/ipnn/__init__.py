@@ -26,8 +26,8 @@ class _Ipnn(Operation):
             )
         expect_alike("ipnn", "theta", theta, "f", f)
 
-    def allocate(self, f: Tensor, theta: Tensor, squared: bool) -> tuple[Tensor]:
-        return (f.new_empty(f.shape[0], theta.shape[0]),)
+    def allocate(self, f: Tensor, theta: Tensor, squared: bool) -> Tensor:
+        return f.new_empty(f.shape[0], theta.shape[0])
 
     def save(self, results: Sequence[Tensor], squared: bool) -> tuple[Tensor | None]:
         return (None if squared else results[0],)

@@ -1,5 +1,6 @@
 """Launchers of csrc/kernels/ipnn.cpp, which choose its route by counting multiply-adds."""
 
+import torch
 from torch import Tensor
 
 from fastrec.backend import current
@@ -11,11 +12,12 @@ MIN_PACKED_DIM = 8  # in fewer dimensions fields often cancel, and packed result
 def prefers_packed(f: Tensor, units: int, backward: bool) -> bool:
     batch, fields, dim = f.shape
     pairs = fields * (fields + 1) // 2
-    if backward:
-        direct = 3 * batch * dim * (fields + 2) * units
-        packed = 2 * (batch + 2 * PACKING_ROWS) * pairs * units
-        return packed + (batch + 8) * (4 * pairs + 16 * fields) * dim < direct
     direct = batch * dim * (fields + 2) * units
+    if f.dtype is torch.bfloat16 and current.kernels.has_bfloat16_products and fields >= 16:
+        direct = direct * 3 // 5
+    if backward:
+        packed = 2 * (batch + 2 * PACKING_ROWS) * pairs * units
+        return packed + (batch + 8) * (4 * pairs + 16 * fields) * dim < 3 * direct
     packed = (batch + PACKING_ROWS) * (pairs + 8) * units
     return dim >= MIN_PACKED_DIM and packed + (batch + 8) * (pairs + 8 * fields) * dim < direct
 

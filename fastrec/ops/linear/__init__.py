@@ -25,8 +25,8 @@ class _Linear(Operation):
                 f"linear: x has shape {list(x.shape)}; expected [batch, {weight.shape[1]}]"
             )
 
-    def allocate(self, x: Tensor, weight: Tensor) -> tuple[Tensor]:
-        return (x.new_empty(x.shape[0], weight.shape[0]),)
+    def allocate(self, x: Tensor, weight: Tensor) -> Tensor:
+        return x.new_empty(x.shape[0], weight.shape[0])
 
     def _launchers(self, tensor: Tensor) -> ModuleType:
         return cpu

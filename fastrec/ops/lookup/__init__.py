@@ -14,8 +14,8 @@ class _Lookup(TableOperation):
     inputs = ("ids", "table", "values?")
     reference = staticmethod(reference.lookup)
 
-    def allocate(self, ids: Tensor, table: Tensor, _: Any, sizes: Any, *__: Any) -> tuple[Tensor]:
-        return (table.new_empty(ids.shape[0], len(sizes), table.shape[1]),)
+    def allocate(self, ids: Tensor, table: Tensor, _: Any, sizes: Any, *__: Any) -> Tensor:
+        return table.new_empty(ids.shape[0], len(sizes), table.shape[1])
 
 
 _LOOKUP = _Lookup()

@@ -6,7 +6,6 @@ from torch import Tensor
 
 from fastrec.backend import current
 from fastrec.ops._fields import layout
-from fastrec.ops._tables import RowGradients, distinct_rows
 
 
 def forward(ids: Tensor, table: Tensor, values: Tensor | None, *rest: Any) -> None:
@@ -14,8 +13,7 @@ def forward(ids: Tensor, table: Tensor, values: Tensor | None, *rest: Any) -> No
     current.kernels.lookup_forward(ids, table, values, layout(sizes, widths, ids.device), mean, out)
 
 
-def row_gradients(
-    grad: Tensor, ids: Tensor, table: Tensor, values: Tensor | None, *rest: Any
-) -> RowGradients:
-    given = grad, ids, table.shape[0], values
-    return distinct_rows(current.kernels.lookup_backward, given, ids, [table], *rest)
+def sum_gradients(grad: Tensor, *args: Any) -> int:
+    ids, table, values, sizes, widths, *rest = args
+    fields = layout(sizes, widths, ids.device)
+    return current.kernels.lookup_backward(grad, ids, table.shape[0], values, fields, *rest)

@@ -23,8 +23,8 @@ class _LookupFfm(TableOperation):
                 f"expected [rows, {fields} * dim]"
             )
 
-    def allocate(self, ids: Tensor, table: Tensor, *_: Any) -> tuple[Tensor]:
-        return (table.new_empty(ids.shape[0]),)
+    def allocate(self, ids: Tensor, table: Tensor, *_: Any) -> Tensor:
+        return table.new_empty(ids.shape[0])
 
 
 _LOOKUP_FFM = _LookupFfm()

@@ -17,9 +17,11 @@ class _LookupFm(TableOperation):
     result_count = 2
     reference = staticmethod(reference.lookup_fm)
 
-    def allocate(self, ids: Tensor, table: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-        parts = table.new_empty(2, ids.shape[0], table.shape[1], dtype=accumulator(table))
-        return table.new_empty(ids.shape[0]), parts
+    def allocate(self, ids: Tensor, table: Tensor, *_: Any) -> Tensor:
+        return table.new_empty(ids.shape[0])
+
+    def allocate_saved(self, ids: Tensor, table: Tensor, *_: Any) -> tuple[Tensor]:
+        return (table.new_empty(2, ids.shape[0], table.shape[1], dtype=accumulator(table)),)
 
 
 _LOOKUP_FM = _LookupFm()

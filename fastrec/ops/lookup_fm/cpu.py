@@ -6,7 +6,6 @@ from torch import Tensor
 
 from fastrec.backend import current
 from fastrec.ops._fields import layout
-from fastrec.ops._tables import RowGradients, distinct_rows
 
 
 def forward(*args: Any) -> None:
@@ -15,7 +14,7 @@ def forward(*args: Any) -> None:
     current.kernels.lookup_fm_forward(ids, table, linear, values, fields, mean, out, parts)
 
 
-def row_gradients(grad: Tensor, *args: Any) -> RowGradients:
-    ids, table, linear, values, parts, *rest = args
-    given = grad, ids, table, values, parts
-    return distinct_rows(current.kernels.lookup_fm_backward, given, ids, [table, linear], *rest)
+def sum_gradients(grad: Tensor, *args: Any) -> int:
+    ids, table, _, values, parts, sizes, widths, *rest = args
+    fields = layout(sizes, widths, ids.device)
+    return current.kernels.lookup_fm_backward(grad, ids, table, values, parts, fields, *rest)

@@ -25,9 +25,11 @@ class _Opnn(Operation):
             )
         expect_alike("opnn", "weight", weight, "f", f)
 
-    def allocate(self, f: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        batch, _, dim = f.shape
-        return f.new_empty(batch, weight.shape[0]), f.new_empty(batch, dim, dtype=accumulator(f))
+    def allocate(self, f: Tensor, weight: Tensor) -> Tensor:
+        return f.new_empty(f.shape[0], weight.shape[0])
+
+    def allocate_saved(self, f: Tensor, weight: Tensor) -> tuple[Tensor]:
+        return (f.new_empty(f.shape[0], f.shape[2], dtype=accumulator(f)),)
 
     def allocate_gradient(self, index: int, tensor: Tensor) -> Tensor:
         if index == 0:  # every field has the same gradient

@@ -8,7 +8,8 @@ MIN_PACKED_ROWS = 48  # from here on, halving the products pays for packing the 
 
 
 def prefers_packed(f: Tensor) -> bool:
-    return f.shape[0] >= MIN_PACKED_ROWS
+    batch, _, dim = f.shape
+    return batch >= MIN_PACKED_ROWS or dim * dim < 2 * batch  # short ones waste the other's lanes
 
 
 def forward(f: Tensor, weight: Tensor, out: Tensor, field_sum: Tensor) -> None:

@@ -16,8 +16,8 @@ class _PairInner(Operation):
     def check(self, f: Tensor) -> None:
         expect_tensor("pair_inner", "f", f, "batch", "fields", "dim")
 
-    def allocate(self, f: Tensor) -> tuple[Tensor]:
-        return (f.new_empty(f.shape[0], _pairs.count(f.shape[1])),)
+    def allocate(self, f: Tensor) -> Tensor:
+        return f.new_empty(f.shape[0], _pairs.count(f.shape[1]))
 
 
 _PAIR_INNER = _PairInner()

@@ -26,8 +26,8 @@ class _PairKernel(Operation):
             )
         expect_alike("pair_kernel", "kernel", kernel, "f", f)
 
-    def allocate(self, f: Tensor, kernel: Tensor) -> tuple[Tensor]:
-        return (f.new_empty(f.shape[0], kernel.shape[-2]),)
+    def allocate(self, f: Tensor, kernel: Tensor) -> Tensor:
+        return f.new_empty(f.shape[0], kernel.shape[-2])
 
 
 _PAIR_KERNEL = _PairKernel()

@@ -17,9 +17,9 @@ class _PairProduct(Operation):
     def check(self, f: Tensor) -> None:
         expect_tensor("pair_product", "f", f, "batch", "fields", "dim")
 
-    def allocate(self, f: Tensor) -> tuple[Tensor]:
+    def allocate(self, f: Tensor) -> Tensor:
         batch, fields, dim = f.shape
-        return (f.new_empty(batch, _pairs.count(fields), dim),)
+        return f.new_empty(batch, _pairs.count(fields), dim)
 
 
 _PAIR_PRODUCT = _PairProduct()

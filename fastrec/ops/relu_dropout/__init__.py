@@ -37,8 +37,8 @@ class _ReluDropout(Operation):
         if seed is not None and (seed.shape, seed.dtype, seed.device) != like:
             raise ValueError("relu_dropout: expected a seed of one int64 on the device of x")
 
-    def allocate(self, x: Tensor, *_: Any) -> tuple[Tensor]:
-        return (x.new_empty(x.shape),)
+    def allocate(self, x: Tensor, *_: Any) -> Tensor:
+        return x.new_empty(*x.shape)
 
     def _keep(self, ctx: Any, args: Sequence[Any], results: Sequence[Tensor]) -> None:
         """The result tells where the gradient passes, and the next layer keeps it anyway."""

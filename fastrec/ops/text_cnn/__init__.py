@@ -62,11 +62,11 @@ class _TextCnn(Operation):
         if padding_idx is not None and not -words <= padding_idx < words:
             raise ValueError(f"text_cnn: padding_idx is {padding_idx}, but table has {words} rows")
 
-    def allocate(
-        self, tokens: Tensor, table: Tensor, weight: Tensor, *_: Any
-    ) -> tuple[Tensor, ...]:
-        shape = tokens.shape[0], weight.shape[0]
-        return weight.new_empty(shape), weight.new_empty(shape, dtype=torch.int32)
+    def allocate(self, tokens: Tensor, table: Tensor, weight: Tensor, *_: Any) -> Tensor:
+        return weight.new_empty(tokens.shape[0], weight.shape[0])
+
+    def allocate_saved(self, tokens: Tensor, table: Tensor, weight: Tensor, *_: Any) -> tuple[Tensor]:
+        return (weight.new_empty(tokens.shape[0], weight.shape[0], dtype=torch.int32),)
 
 
 _TEXT_CNN = _TextCnn()
@@ -95,10 +95,11 @@ def text_cnn(
     >>> text_cnn(torch.tensor([[0, 2, 1]]), table, torch.ones(1, 1, 2))
     tensor([[5.]])
     """
-    sides = padding if isinstance(padding, (tuple, list)) else (padding, padding)
-    left, right = (int(side) if isinstance(side, np.integer) else side for side in sides)
-    trained = torch.is_grad_enabled() and getattr(table, "requires_grad", False)
-    if sparse and trained and not (table.is_meta or needs_plain_torch()):
+    left, right = padding if isinstance(padding, (tuple, list)) else (padding, padding)
+    if type(left) is not int or type(right) is not int:
+        left, right = (int(side) if isinstance(side, np.integer) else side for side in (left, right))
+    trained = sparse and torch.is_grad_enabled() and getattr(table, "requires_grad", False)
+    if trained and not (table.is_meta or needs_plain_torch()):
         _TEXT_CNN.check(
             tokens, table, autocast_to(weight), autocast_to(bias), lengths, left, right, padding_idx
         )
