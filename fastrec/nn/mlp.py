@@ -6,14 +6,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 
 from fastrec import ops
 from fastrec.nn._arguments import Device, size
 from fastrec.ops.linear import linear
 
+# Below so many values, torch's own passes take less time than the Python around a kernel does.
+FEW, FEW_DROPPED = 32768, 2048
+
 
 class Activation(nn.Dropout):
-    """What ends a hidden layer: its bias, batch norm if wanted, ReLU and dropout."""
+    """What ends a hidden layer: its bias, batch norm if wanted, ReLU and dropout.
+
+    `x` is the layer's product, and may be overwritten.
+    """
 
     def __init__(self, units: int, dropout: float, batch_norm: bool, **like: Any) -> None:
         super().__init__(dropout)
@@ -21,11 +28,16 @@ class Activation(nn.Dropout):
 
     def forward(self, x: Tensor, bias: Tensor | None = None, other: Tensor | None = None) -> Tensor:
         p = self.p if self.training else 0.0
-        if self.norm is None:
+        few = x.is_cpu and not is_compiling() and x.numel() < (FEW_DROPPED if p else FEW)
+        if not few and self.norm is None:
             return ops.relu_dropout(x, bias, other, p=p)
         for term in (bias, other):
-            x = x if term is None else x + term.to(x.dtype)
-        return ops.relu_dropout(self.norm(x), p=p)
+            x = x if term is None else x.add_(term)
+        if (norm := self.norm) is not None:
+            x = norm(x)
+        if not few:
+            return ops.relu_dropout(x, p=p)
+        return torch.dropout(x.relu_(), p, True) if p else x.relu_()
 
     def extra_repr(self) -> str:
         return f"dropout={self.p}"

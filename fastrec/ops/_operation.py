@@ -163,7 +163,7 @@ class Operation:
             self.allocate_gradient(index, args[index]) if needed >> index & 1 else None
             for index in range(self._count)
         ]
-        if launch:
+        if launch and needed % (1 << self._count):
             run_on(grad, self._launchers(grad).backward, grad, *args, *gradients)
         filled = [grad.new_empty(0) if x is None else x for x in gradients]
         return filled[0] if self._count == 1 else tuple(filled)

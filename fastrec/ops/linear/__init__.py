@@ -37,8 +37,8 @@ _LINEAR = _Linear()
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
     """x @ weightᵀ for `x` `[B, K]`. Where the kernel could not gain, it is torch's own."""
-    usable = x.is_cpu and current.cpu in cpu.INSTRUCTION_SETS and x.dtype == torch.float32
-    if usable and min(weight.shape) >= cpu.MIN_SIDE and not torch._C._is_any_autocast_enabled():  # noqa: SIM102
-        if torch.compiler.is_compiling() or x.shape[0] * weight.numel() >= cpu.MIN_WORK:
+    if torch.compiler.is_compiling() or x.shape[0] * weight.numel() >= cpu.MIN_WORK:
+        usable = x.is_cpu and current.cpu in cpu.INSTRUCTION_SETS and x.dtype == torch.float32
+        if usable and min(weight.shape) >= cpu.MIN_SIDE and not torch._C._is_any_autocast_enabled():
             return _LINEAR(x, weight)
     return torch.nn.functional.linear(x, weight)
