@@ -46,7 +46,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     add_instruction_set(avx512 ${avx2_flags})
     target_compile_definitions(_C PRIVATE FASTREC_EMULATE_AVX512)
   else()
-    add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+    add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
+                        -mavx512bf16)
   endif()
 endif()
 

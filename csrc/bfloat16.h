@@ -12,22 +12,18 @@ inline bool coarse(const View& view) {
   return kIsa == Isa::avx512 && view.dtype == DType::bf16 && has_bfloat16_products();
 }
 
-#ifdef __AVX512F__
+#ifdef __AVX512BF16__  // which only these intrinsics use, and only `coarse` leads to them
 template <class T>
 constexpr bool kHasPairs = std::is_same_v<T, float>;
 
 FASTREC_INLINE inline Floats repeated(float pair) { return _mm512_set1_ps(pair); }
 
-// In assembly, so that the compiler is given no licence to use this extension elsewhere.
 FASTREC_INLINE inline Floats add_pair_products(Floats sum, Floats a, Floats b) {
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  return sum;
+  return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
 }
 
 FASTREC_INLINE inline Floats rounded(Floats first, Floats second) {
-  Floats both;
-  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(first), "v"(second));
-  return both;
+  return (Floats)_mm512_cvtne2ps_pbh(second, first);
 }
 
 // to[k][i] = (from[2 k][i], from[2 k + 1][i]), in whole vectors.

@@ -31,8 +31,11 @@ inline Range all_columns(const View& view) { return {0, width(view)}; }
 
 // The last two axes of one row.
 inline View slice(const View& view, Index row) {
-  return {view.data + row * view.stride[0] * view.item_bytes, view.dtype, view.item_bytes,
-          {view.size[1], view.size[2], 1}, {view.stride[1], view.stride[2], 1}};
+  return {view.data + row * view.stride[0] * view.item_bytes,
+          view.dtype,
+          view.item_bytes,
+          {view.size[1], view.size[2], 1},
+          {view.stride[1], view.stride[2], 1}};
 }
 
 // The distance between columns, or -1 where the last two axes do not join evenly.

@@ -119,7 +119,8 @@ constexpr View kNone{};
 // Contiguous scratch memory as a view.
 template <class T>
 View matrix(T* memory, Index rows, Index columns) {
-  return {reinterpret_cast<char*>(memory), kDType<T>, sizeof(T), {rows, columns, 1}, {columns, 1, 1}};
+  return {
+      reinterpret_cast<char*>(memory), kDType<T>, sizeof(T), {rows, columns, 1}, {columns, 1, 1}};
 }
 
 inline bool given(const View& view) { return view.dtype != DType::none; }

@@ -2,30 +2,24 @@
 #pragma once
 
 #include "product.h"
-#include "transpose.h"
 #include "triangle.h"
 
 namespace fastrec {
 namespace {
 
-// Works on one vector of rows at a time, in scratch memory. Pairs are in the order of triangle.h,
+// Works on one vector of rows at a time, transposed into `x`. Pairs are in the order of triangle.h,
 // which without `diagonal` starts at the pairs i < j.
 template <class T, bool diagonal>
 struct Gram {
   static constexpr int lanes = kLanes<T>;
   const View& f;
   Index side = f.size[1], dim = f.size[2], skipped = diagonal ? 0 : side;
-  Index fields_size = side * dim * lanes;
-  Index scratch_size = 2 * fields_size + (side + 2) * side * lanes;
+  Index square_size = side * side * lanes;
   double row_cost = (side + 2 * kMoveCost) * side * dim;
 
-  void prepare(Range rows, T* scratch) const {
-    read_transposed(f, rows, all_columns(f), Block<T>{scratch, lanes});
-  }
-
   // to[pair][row]
-  void terms(Block<T> to, T* scratch) const {
-    const Left<T> fields{scratch, dim * lanes, lanes};
+  void terms(Block<T> to, const T* x) const {
+    const Left<T> fields{x, dim * lanes, lanes};
     const auto emit = [to, n = side, first = skipped](Index i, Index j, Vec<T> sum) FASTREC_INLINE {
       if (i < j + diagonal) store(to[pair_index(n, i, j) - first], sum);
     };
@@ -36,8 +30,8 @@ struct Gram {
   }
 
   // From the gradient of the terms to that of f.
-  void gradient(Block<T> from, Range rows, const View& df, T* scratch) const {
-    const Block<T> result{scratch + fields_size, lanes}, square{result.data + fields_size, lanes};
+  void gradient(Block<const T> from, const T* x, T* dx, T* scratch) const {
+    const Block<T> result{dx, lanes}, square{scratch, lanes};
     for (Index i = 0; i < side; ++i) {
       store(square[i * side + i], diagonal ? 2 * load(from[i]) : Vec<T>{});
     }
@@ -46,11 +40,10 @@ struct Gram {
       store(square[i * n + j], value);
       store(square[j * n + i], value);
     });
-    lanewise_product(Left<T>{square.data, side * lanes, lanes},
-                     Left<T>{scratch, lanes, dim * lanes}, {0, side}, {0, dim}, side,
+    lanewise_product(Left<T>{square.data, side * lanes, lanes}, Left<T>{x, lanes, dim * lanes},
+                     {0, side}, {0, dim}, side,
                      [result, m = dim](Index i, Index j, Vec<T> sum)
                          FASTREC_INLINE { store(result[i * m + j], sum); });
-    write_transposed<T>(result, df, rows, all_columns(df));
   }
 };
 

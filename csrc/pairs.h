@@ -135,8 +135,8 @@ void pairs_forward(const Form& form, const View& out, bool split, Finish finish)
       const auto sum = [&](Index first, Index last, Block<T> to) {
         const Index depth = block_size(last - first, 1, 2 * kPairRows<T>);
         for (Index p = first; p == first || p < last; p += depth) {
-          multiply(transposed(terms.at(p, 0), form.rounds), panels.at(weights, d).at(p, 0), rows.size(),
-                   units.size(), min(depth, last - p), to, p > first);
+          multiply(transposed(terms.at(p, 0), form.rounds), panels.at(weights, d).at(p, 0),
+                   rows.size(), units.size(), min(depth, last - p), to, p > first);
         }
       };
       if (split) sum(0, form.side, diagonal);
@@ -164,8 +164,8 @@ void pairs_backward_part(const Form& form, const RowBlocks<T>& blocks, Range row
       const Range panel = Range{0, form.units}.from(d, kPanelUnits);
       form.read_grad(block, panel, grad);
       transpose(grad, block.size(), panel.size(), grad_by_unit, true);
-      multiply(as_is(panels.at(weights, d), form.rounds), grad_by_unit, panels.pairs, block.size(), panel.size(),
-               terms, d > 0, &ahead);
+      multiply(as_is(panels.at(weights, d), form.rounds), grad_by_unit, panels.pairs, block.size(),
+               panel.size(), terms, d > 0, &ahead);
     }
     // The terms take the place of their own gradient, one vector of rows after another.
     for (Index b = block.begin; b < block.end; b += kLanes<T>) {

@@ -102,7 +102,8 @@ void product(Left<T> a, Source<T> b, Index rows, Index columns, Index depth, Sou
     constexpr Index kLeastSide = 16;  // that pays for rounding the operands
     if (a.coarse && min(min(rows, depth), columns - 1) >= kLeastSide) {
       const Index pairs = ceil_div(depth, 2), length = whole_vectors<T>(pairs);
-      const Index pitch = columns > kTileVectors * kLanes<T> ? padded<T>(columns) : whole_vectors<T>(columns);
+      const Index pitch =
+          columns > kTileVectors * kLanes<T> ? padded<T>(columns) : whole_vectors<T>(columns);
       const Buffer<T> memory(pairs * pitch + length * kLanes<T>);
       const Block<T> right{memory, pitch};
       pair_rows(b, depth, columns, right);
@@ -115,7 +116,8 @@ void product(Left<T> a, Source<T> b, Index rows, Index columns, Index depth, Sou
         }
         if (row + height > first + kLanes<T>) {
           first = row;
-          pair_rows(Block<const T>{from, a.depth_step}, depth, min(rows - row, kLanes<T>), {to, kLanes<T>});
+          pair_rows(Block<const T>{from, a.depth_step}, depth, min(rows - row, kLanes<T>),
+                    {to, kLanes<T>});
         }
         return {to + (row - first), 1, kLanes<T>};
       };

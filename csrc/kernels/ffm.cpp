@@ -5,9 +5,10 @@
 //
 // `kept` says which axes of the products [B, P, M] are not summed: 1, 2 or all 3. Memory traffic
 // is all that counts, so each row is read once, with the next one fetched meanwhile. Where M is
-// tiny, a vector of rows is transposed, and goes through the same loops as one row of `lanewise` values.
+// tiny, a vector of rows is transposed, and goes through the same loops as one row of `lanewise`
+// values.
+#include "lanewise.h"
 #include "strips.h"
-#include "transpose.h"
 #include "triangle.h"
 
 namespace fastrec {
@@ -104,17 +105,9 @@ void for_rows(const View& f, Layout s, const View& grad, const View& result, Bod
   const Index batch = f.size[0], size = width(f) + width(grad) + width(result);
   const double work = kMoveCost * batch * size;
   if (constexpr int lanes = kLanes<T>; batch >= lanes && (s.dim == 1 || size <= kShortRow)) {
-    const Index span = block_size(batch, workers_for(work, batch), kBlockValues / size, lanes);
     const Layout wide{s.fields, s.dim * lanes, s.own * lanes, s.other * lanes};
-    return for_tasks<T>(ceil_div(batch, span), work, size * lanes, [&](Index task, T* scratch) {
-      const Block<T> x{scratch, lanes}, g{x[width(f)], lanes}, to{g[width(grad)], lanes};
-      for (Index b = task * span; b < min(batch, (task + 1) * span); b += lanes) {
-        const Range rows = all_rows(f).from(b, lanes);
-        read_transposed(f, rows, all_columns(f), x);
-        if (given(grad)) read_transposed(grad, rows, all_columns(grad), g);
-        body(std::integral_constant<int, lanes>{}, std::true_type{}, wide, x.data, g.data, to.data);
-        write_transposed<T>(to, result, rows, all_columns(result));
-      }
+    return for_lanewise<T>(f, grad, result, 0, 0, [&](const T* x, const T* g, T* to, T*) {
+      body(std::integral_constant<int, lanes>{}, std::true_type{}, wide, x, g, to);
     });
   }
   const Index span =
@@ -155,10 +148,13 @@ void forward(const View& f, Layout s, int kept, const View& out) {
   expect_result("out", out, result_shape(f, s, kept));
   if (s.fields < 2 || s.dim == 0) return write_zeros(out);
   const auto run = [&]<class T>(T) {
-    for_rows<T>(f, s, kNone, out, [=](auto lanes, auto lanewise, Layout own, const T* row, const T*, T* to) {
-      with_constant<3>(kept,
-                       [&](auto axes) { forward_row<decltype(lanes)::value, axes, decltype(lanewise)::value>(own, row, to); });
-    });
+    for_rows<T>(f, s, kNone, out,
+                [=](auto lanes, auto lanewise, Layout own, const T* row, const T*, T* to) {
+                  with_constant<3>(kept, [&](auto axes) {
+                    forward_row<decltype(lanes)::value, axes, decltype(lanewise)::value>(own, row,
+                                                                                         to);
+                  });
+                });
   };
   with_precision(run, f, out);
 }
@@ -168,11 +164,14 @@ void backward(const View& grad, const View& f, Layout s, int kept, const View& d
   expect_result("df", df, {f.size[0], f.size[1], s.dim});
   if (s.fields < 2 || s.dim == 0) return write_zeros(df);
   const auto run = [&]<class T>(T) {
-    for_rows<T>(f, s, grad, df, [=](auto lanes, auto lanewise, Layout own, const T* row, const T* g, T* to) {
-      if (s.other == 0) return product_backward_row<lanes>(own, g, row, to);
-      with_constant<3>(
-          kept, [&](auto axes) { ffm_backward_row<decltype(lanes)::value, axes, decltype(lanewise)::value>(own, g, row, to); });
-    });
+    for_rows<T>(f, s, grad, df,
+                [=](auto lanes, auto lanewise, Layout own, const T* row, const T* g, T* to) {
+                  if (s.other == 0) return product_backward_row<lanes>(own, g, row, to);
+                  with_constant<3>(kept, [&](auto axes) {
+                    ffm_backward_row<decltype(lanes)::value, axes, decltype(lanewise)::value>(
+                        own, g, row, to);
+                  });
+                });
   };
   with_precision(run, f, grad, df);
 }

@@ -2,6 +2,7 @@
 //
 // Each field meets the running sum of those before it. That costs no more than the square of the
 // sum less the sum of squares, and does not cancel when one field dwarfs the rest.
+#include "lanewise.h"
 #include "strips.h"
 
 namespace fastrec {
@@ -79,6 +80,11 @@ void Kernels<kIsa>::fm_forward(View f, bool reduce, View out) {
   expect_result("out", out, {batch, reduce ? 1 : dim});
   if (fields < 2 || dim == 0) return write_zeros(out);
   const auto run = [&]<class T>(T) {
+    if (constexpr int lanes = kLanes<T>; dim == 1) {  // the rows then take the place of m
+      return for_lanewise<T>(f, kNone, out, 0, 0, [&](const T* x, const T*, T* to, T*) {
+        forward_block<lanes, T>({x, 0}, 1, fields, lanes, false, {to, 0});
+      });
+    }
     for_blocks<T>(f, 2, 0, [&](auto lanes, Range rows, T* scratch) {
       const auto block = borrow(f, rows, all_columns(f), scratch);
       const auto sums = place(out, rows, all_columns(out), scratch + rows.size() * width(f));
@@ -99,6 +105,12 @@ void Kernels<kIsa>::fm_backward(View grad, View f, bool reduce, View df) {
   const auto run = [&]<class T>(T) {
     const bool streaming = should_stream<T>(df);
     const Index reserved = fields * kStrips * kLanes<T>;
+    if (constexpr int lanes = kLanes<T>; dim == 1) {
+      return for_lanewise<T>(
+          f, grad, df, 0, reserved, [&](const T* x, const T* g, T* to, T* spare) {
+            backward_block<lanes, T>({g, 0}, {x, 0}, 1, fields, lanes, false, {to, 0}, spare);
+          });
+    }
     for_blocks<T>(f, 3, reserved, [&](auto lanes, Range rows, T* scratch) {
       T* copies = scratch + reserved;
       const Index size = rows.size() * width(f);

@@ -11,9 +11,10 @@
 namespace fastrec {
 namespace {
 
-constexpr Index kBlockRows = 24;  // four register tiles; their z stays in the first-level cache
-constexpr Index kDepth = 256;     // features that one float sum runs over before it is set aside
-constexpr Index kSumBlocks = 4;   // of rows, likewise, in the sums for dv
+constexpr Index kBlockRows = 24;   // four register tiles; their z stays in the first-level cache
+constexpr Index kCoarseRows = 96;  // where v is rounded for each block
+constexpr Index kDepth = 256;      // features that one float sum runs over before it is set aside
+constexpr Index kSumBlocks = 4;    // of rows, likewise, in the sums for dv
 
 // v in padded rows, and each row's squared length.
 template <class T>
@@ -74,19 +75,18 @@ void forward(const View& z, const View& v, const View& out, const View& rest, co
   const T* lengths = factors.squares;
   const double work = double(batch) * features * (factors.pitch + kMoveCost);
   const Index span = block_size(batch, workers_for(work, batch), 8 * kBlockRows, kTileRows);
-  const Index pitch = padded<T>(features);
-  const Index size = min(span, kBlockRows) * (pitch + factors.pitch) + features;
+  const Index pitch = padded<T>(features), height = min(span, coarse(v) ? kCoarseRows : kBlockRows);
+  const Index size = height * (pitch + factors.pitch) + features;
   for_tasks<T>(ceil_div(batch, span), work, size, [&](Index task, T* scratch) {
     const Range own = all_rows(z).from(task * span, span);
-    const Block<T> others{scratch, pitch}, sums{others[min(span, kBlockRows)], factors.pitch};
-    for (Index first = own.begin; first < own.end; first += kBlockRows) {
-      const Range rows = own.from(first, kBlockRows);
-      Index places[kBlockRows];
-      Vec<T> squares[kBlockRows];
-      T apart[kBlockRows], result[kBlockRows];
+    const Block<T> others{scratch, pitch}, sums{others[height], factors.pitch};
+    for (Index first = own.begin; first < own.end; first += height) {
+      const Range rows = own.from(first, height);
+      Index places[kCoarseRows];
+      Vec<T> squares[kCoarseRows];
+      T apart[kCoarseRows], result[kCoarseRows];
       for (Index r = 0; r < rows.size(); ++r) {
-        const T* row =
-            borrow(z, {first + r, first + r + 1}, {0, features}, sums[min(span, kBlockRows)]).data;
+        const T* row = borrow(z, {first + r, first + r + 1}, {0, features}, sums[height]).data;
         places[r] = set_largest_apart(row, lengths, features, others[r], squares[r]);
         apart[r] = row[places[r]];
       }
@@ -163,8 +163,7 @@ void backward(const View& grad, const View& z, const View& v, const View& rest, 
       }
       if (given(dz)) {
         const Block<T> to = place_padded(dz, rows, {0, features}, dz_copy);
-        product(as_is(scaled, coarse(v)), Block<T>{by_rank, pitch}, rows.size(),
-                features, rank, to,
+        product(as_is(scaled, coarse(v)), Block<T>{by_rank, pitch}, rows.size(), features, rank, to,
                 [=, scale = &g[0], squares = &factors.squares[0]](const auto& tile) FASTREC_INLINE {
                   tile.each([&](Index r, Index i, Vec<T> sum) FASTREC_INLINE {
                     store(to[r] + i, sum - scale[r] * load(others[r] + i) * load(squares + i));
@@ -174,7 +173,8 @@ void backward(const View& grad, const View& z, const View& v, const View& rest, 
         write<T>(to, dz, rows, {0, features});
       }
       if (!given(dv)) continue;
-      multiply(transposed(scaled, coarse(v)), others, rank, features, rows.size(), dv_by_rank, true);
+      multiply(transposed(scaled, coarse(v)), others, rank, features, rows.size(), dv_by_rank,
+               true);
       for (Index i = 0; i < features; i += 4 * kLanes<T>) {
         with_constant<4>(ceil_div(features - i, kLanes<T>), [&](auto count) FASTREC_INLINE {
           constexpr int V = count;

@@ -3,7 +3,8 @@
 // The direct route treats each (b, m) as one column of N values. Units lie across the vector
 // lanes, so the sum over m needs no horizontal add; the backward pass recomputes its tiles.
 // The packed route takes the N (N + 1) / 2 inner products of the fields first, which is less work
-// once M is large.
+// once M is large. few_units.h stands in for the direct route where D is small.
+#include "few_units.h"
 #include "gram.h"
 #include "pairs.h"
 
@@ -43,7 +44,12 @@ struct GramForm : Gram<T, true> {
   const View &theta, &df, &dtheta;
   SquareGrad grad;
   Index rows = f.size[0], units = theta.size[0];
+  Index fields_size = width(f) * lanes, scratch_size = 2 * fields_size + this->square_size;
   bool rounds = false;  // rounded inner products would be less exact than PyTorch's projections
+
+  void prepare(Range some, T* scratch) const {
+    read_transposed(f, some, all_columns(f), Block<T>{scratch, lanes});
+  }
 
   void weights(Range some, Block<T> to, T* scratch) const {
     read_transposed(theta, some, {0, side}, Block<T>{scratch, lanes});
@@ -58,7 +64,9 @@ struct GramForm : Gram<T, true> {
   }
 
   void input_grad(Block<T> from, Range some, T* scratch) const {
-    this->gradient(from, some, df, scratch);
+    T* dx = scratch + fields_size;
+    this->gradient(from, scratch, dx, dx + fields_size);
+    write_transposed<T>({dx, lanes}, df, some, all_columns(df));
   }
 
   void read_grad(Range some, Range panel, Block<T> to) const { grad.read(some, panel, to); }
@@ -259,8 +267,8 @@ void direct_backward(const SquareGrad& grad, const View& f, const View& theta, c
       for (Index d = 0; d < units; d += kPanelUnits) {
         const Range panel = all_rows(theta).from(d, kPanelUnits);
         grad.read(columns.rows, panel, g);
-        product(transposed(columns.values, coarse(f)), weights.at(d), count, panel.size(), fields, {},
-                [=, row = columns.row](const auto& tile) FASTREC_INLINE {
+        product(transposed(columns.values, coarse(f)), weights.at(d), count, panel.size(), fields,
+                {}, [=, row = columns.row](const auto& tile) FASTREC_INLINE {
                   tile.each([&](Index column, Index unit, Vec<T> sum) FASTREC_INLINE {
                     store(dprojection[column] + unit, (sum + sum) * load(g[row[column]] + unit));
                   });
@@ -270,8 +278,8 @@ void direct_backward(const SquareGrad& grad, const View& f, const View& theta, c
                    weights.panels.at(parts + worker * part_size, d), first > own.begin);
         }
         if (given(df)) {
-          multiply(as_is(dprojection, coarse(f)), Block<T>{theta_rows + d * pitch, pitch}, count, fields,
-                   panel.size(), dcolumns, d > 0);
+          multiply(as_is(dprojection, coarse(f)), Block<T>{theta_rows + d * pitch, pitch}, count,
+                   fields, panel.size(), dcolumns, d > 0);
         }
       }
       if (given(df)) columns.write(dcolumns, df);
@@ -295,6 +303,7 @@ void Kernels<kIsa>::ipnn_forward(bool packed, View f, View theta, bool squared, 
   expect_result("out", out, {batch, units});
   if (batch == 0 || units == 0 || width(f) == 0) return write_zeros(out);
   const auto run = [&]<class T>(T) {
+    if (!packed && FewUnits<T>::suit(f, theta)) return FewUnits<T>(f, theta).forward(squared, out);
     (packed ? packed_forward<T> : direct_forward<T>)(f, theta, squared, out);
   };
   with_precision(run, f, theta, out);
@@ -312,8 +321,14 @@ void Kernels<kIsa>::ipnn_backward(bool packed, View grad, View f, View theta, Vi
   expect_optional_result("dtheta", dtheta, {units, fields});
   if (batch == 0 || units == 0 || width(f) == 0) return write_zeros(df), write_zeros(dtheta);
   const auto run = [&]<class T>(T) {
-    if (!packed) return direct_backward<T>({grad, norm}, f, theta, df, dtheta);
-    pairs_backward<T>(GramForm<T>{{f}, theta, df, dtheta, {grad, norm}}, given(df), given(dtheta));
+    static_assert(FewUnits<T>::kMostUnits <= kPanelUnits);
+    const SquareGrad square{grad, norm};
+    if (!packed && FewUnits<T>::suit(f, theta)) {
+      const auto read = [&](Range rows, Block<T> to) { square.read(rows, {0, units}, to); };
+      return FewUnits<T>(f, theta).backward(read, df, dtheta);
+    }
+    if (!packed) return direct_backward<T>(square, f, theta, df, dtheta);
+    pairs_backward<T>(GramForm<T>{{f}, theta, df, dtheta, square}, given(df), given(dtheta));
   };
   with_precision(run, f, theta, grad, norm, df, dtheta);
 }

@@ -13,22 +13,25 @@ void copy_rows(const Fields& fields, const View& table_view, const View& out) {
   const Index bytes = table_view.size[1] * table_view.item_bytes, columns = fields.columns;
   const Index ahead = max(2, kLinesAhead / ceil_div(bytes, kLineBytes));
   const double work = fields.batch * columns * (kLookupCost + kMoveCost * bytes / 4) / 2;
-  const Index span = block_size(fields.batch, workers_for(work, fields.batch), kBlockEntries / columns);
+  const Index span =
+      block_size(fields.batch, workers_for(work, fields.batch), kBlockEntries / columns);
   with_widest<kVectorBytes>(bytes, [&](auto piece) {
-    for_tasks<Index>(ceil_div(fields.batch, span), work, span * columns, [&](Index task, Index* rows) {
-      const Table<float> table(table_view);
-      const Range own = all_rows(out).from(task * span, span);
-      const Index count = own.size() * columns, size = bytes, lead = min(ahead, count);
-      fields.resolve<float>(own, rows, nullptr);
-      for (Index k = 0; k < lead; ++k) table.prefetch(rows[k]);
-      char* to = out.data + own.begin * columns * size;
-      for (Index k = 0; k < count; ++k, to += size) {
-        if (k + lead < count) table.prefetch(rows[k + lead]);
-        const char* from = reinterpret_cast<const char*>(table[rows[k]]);
-        for (Index at = 0; at < size - piece; at += piece) std::memcpy(to + at, from + at, piece);
-        std::memcpy(to + size - piece, from + size - piece, piece);
-      }
-    });
+    for_tasks<Index>(
+        ceil_div(fields.batch, span), work, span * columns, [&](Index task, Index* rows) {
+          const Table<float> table(table_view);
+          const Range own = all_rows(out).from(task * span, span);
+          const Index count = own.size() * columns, size = bytes, lead = min(ahead, count);
+          fields.resolve<float>(own, rows, nullptr);
+          for (Index k = 0; k < lead; ++k) table.prefetch(rows[k]);
+          char* to = out.data + own.begin * columns * size;
+          for (Index k = 0; k < count; ++k, to += size) {
+            if (k + lead < count) table.prefetch(rows[k + lead]);
+            const char* from = reinterpret_cast<const char*>(table[rows[k]]);
+            for (Index at = 0; at < size - piece; at += piece)
+              std::memcpy(to + at, from + at, piece);
+            std::memcpy(to + size - piece, from + size - piece, piece);
+          }
+        });
   });
 }
 

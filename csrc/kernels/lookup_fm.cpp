@@ -63,7 +63,8 @@ FASTREC_INLINE inline T pairs(const Entries<T>& entries, Index columns, Index di
     add(sum.second, before.second, m + lanes - at.second);
     if (rests) before.to(rests, at), Both{}.to(largests, at);
   }
-  if (rests && !(sum_lanes(margin) >= 0)) set_largest_apart<lanes>(entries, columns, dim, rests, largests);
+  if (rests && !(sum_lanes(margin) >= 0))
+    set_largest_apart<lanes>(entries, columns, dim, rests, largests);
   return sum_lanes(total);
 }
 

@@ -19,7 +19,8 @@ void sum_fields(const View& f, const View& sum) {
     if (dim == 1) {
       for (Index r = 0; r < rows.size(); ++r) {
         Vec<T> total{};
-        for_vectors<T>(values, [&](Index i, Index left) { total += load_some(block[r] + i, left); });
+        for_vectors<T>(values,
+                       [&](Index i, Index left) { total += load_some(block[r] + i, left); });
         data<T>(sum)[rows.begin + r] = sum_lanes(total);
       }
       return;

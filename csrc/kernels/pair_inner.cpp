@@ -3,27 +3,12 @@
 // Short embeddings have rows across the lanes, as gram.h lays them out. Long ones, and those of a
 // few rows, are multiplied one row at a time.
 #include "gram.h"
+#include "lanewise.h"
 
 namespace fastrec {
 namespace {
 
 constexpr Index kTaskRows = 64;
-
-// Calls body(gram, rows, pairs, scratch) for each vector of rows, once it is prepared.
-template <class T, class Body>
-void for_row_vectors(const View& f, Body body) {
-  const Gram<T, false> gram{f};
-  const Index batch = f.size[0], size = distinct_pairs(gram.side) * kLanes<T>;
-  const double work = batch * (gram.row_cost + size);
-  const Index span = block_size(batch, workers_for(work, batch), kTaskRows, kLanes<T>);
-  for_tasks<T>(ceil_div(batch, span), work, size + gram.scratch_size, [&](Index task, T* scratch) {
-    const Range own = all_rows(f).from(task * span, span);
-    for (Index b = own.begin; b < own.end; b += kLanes<T>) {
-      gram.prepare(own.from(b, kLanes<T>), scratch + size);
-      body(gram, own.from(b, kLanes<T>), Block<T>{scratch, kLanes<T>}, scratch + size);
-    }
-  });
-}
 
 // Where the two routes were measured to cross.
 template <class T>
@@ -39,13 +24,14 @@ void for_single_rows(const View& f, Index scratch_size, Body body) {
   const Index batch = f.size[0], fields = f.size[1], dim = f.size[2], wide = whole_vectors<T>(dim);
   const double work = batch * Gram<T, false>{f}.row_cost;
   const Index span = block_size(batch, workers_for(work, batch), kTaskRows);
-  for_tasks<T>(ceil_div(batch, span), work, scratch_size + fields * wide, [&](Index task, T* scratch) {
-    for (Index b = task * span; b < min(batch, (task + 1) * span); ++b) {
-      Lookahead ahead(f, all_rows(f).from(b + 1, 1));
-      body(b, borrow_padded(slice(f, b), {0, fields}, {0, dim}, Block<T>{scratch, wide}), ahead,
-           scratch + fields * wide);
-    }
-  });
+  for_tasks<T>(
+      ceil_div(batch, span), work, scratch_size + fields * wide, [&](Index task, T* scratch) {
+        for (Index b = task * span; b < min(batch, (task + 1) * span); ++b) {
+          Lookahead ahead(f, all_rows(f).from(b + 1, 1));
+          body(b, borrow_padded(slice(f, b), {0, fields}, {0, dim}, Block<T>{scratch, wide}), ahead,
+               scratch + fields * wide);
+        }
+      });
 }
 
 template <class T>
@@ -57,7 +43,8 @@ void forward_by_rows(const View& f, const View& out) {
     const Block<T> result = place(out, {b, b + 1}, all_columns(out), strip[kTileRows]);
     transpose(own, fields, dim, turned, true);
     for (Index first = 0, at = 0; first + 1 < fields; first += kTileRows) {
-      const Index count = min(kTileRows, fields - 1 - first), j = (first + 1) / kLanes<T> * kLanes<T>;
+      const Index count = min(kTileRows, fields - 1 - first),
+                  j = (first + 1) / kLanes<T> * kLanes<T>;
       multiply(as_is(own.at(first, 0)), turned.at(0, j), count, fields - j, dim, strip.at(0, j),
                false, &ahead);
       for (Index i = first; i < first + count; at += fields - ++i) {
@@ -95,10 +82,9 @@ void Kernels<kIsa>::pair_inner_forward(View f, View out) {
   expect_result("out", out, {f.size[0], distinct_pairs(f.size[1])});
   const auto run = [&]<class T>(T) {
     if (by_single_rows<T>(f, false)) return forward_by_rows<T>(f, out);
-    for_row_vectors<T>(f, [&](const auto& gram, Range rows, Block<T> pairs, T* scratch) {
-      gram.terms(pairs, scratch);
-      write_transposed<T>(pairs, out, rows, all_columns(out));
-    });
+    const Gram<T, false> gram{f};
+    for_lanewise<T>(f, kNone, out, gram.row_cost, 0,
+                    [&](const T* x, const T*, T* to, T*) { gram.terms({to, kLanes<T>}, x); });
   };
   with_precision(run, f, out);
 }
@@ -111,10 +97,11 @@ void Kernels<kIsa>::pair_inner_backward(View grad, View f, View df) {
   if (f.size[1] < 2) return write_zeros(df);
   const auto run = [&]<class T>(T) {
     if (by_single_rows<T>(f, true)) return backward_by_rows<T>(grad, f, df);
-    for_row_vectors<T>(f, [&](const auto& gram, Range rows, Block<T> pairs, T* scratch) {
-      read_transposed(grad, rows, all_columns(grad), pairs);
-      gram.gradient(pairs, rows, df, scratch);
-    });
+    const Gram<T, false> gram{f};
+    for_lanewise<T>(f, grad, df, gram.row_cost, gram.square_size,
+                    [&](const T* x, const T* g, T* to, T* square) {
+                      gram.gradient({g, kLanes<T>}, x, to, square);
+                    });
   };
   with_precision(run, f, grad, df);
 }

@@ -3,7 +3,8 @@
 //
 // Rows lie across the lanes, so a small M wastes none. The matrices of all pairs that share their
 // first field are stacked into one tall matrix, whose rows (j, a) line up with those of f.
-#include "few_pairs.h"
+// by_pairs.h takes over where there are few rows for the size of a matrix.
+#include "by_pairs.h"
 #include "product.h"
 #include "transpose.h"
 #include "triangle.h"
@@ -91,8 +92,8 @@ void forward(const Problem<T>& problem, const View& out) {
     problem.for_groups([&](Index i, Index j, Index pair, Index count) {
       const Block<T> first = f.at(i * dim, 0);
       if (!problem.diagonal) {
-        multiply(Left<T>{problem.matrix(pair), dim, 1, problem.rounds}, first, count * dim, rows.size(), dim,
-                 mapped, false);
+        multiply(Left<T>{problem.matrix(pair), dim, 1, problem.rounds}, first, count * dim,
+                 rows.size(), dim, mapped, false);
       }
       for (Index k = 0; k < count; ++k) {
         const Block<T> second = f.at((j + k) * dim, 0);
@@ -143,7 +144,8 @@ void matrix_backward(const Problem<T>& problem, const Slopes<T> s, Source<T> fir
                      Index j, Index pair, Index count, Block<T> u) {
   const Index dim = problem.dim, tall = count * dim;
   const Block<T> stack{problem.matrix(pair), dim};
-  if (s.df.data) multiply(as_is(stack, problem.rounds), s.f.at(i * dim, 0), tall, s.rows, dim, u, false);
+  if (s.df.data)
+    multiply(as_is(stack, problem.rounds), s.f.at(i * dim, 0), tall, s.rows, dim, u, false);
   for (Index k = 0; k < count; ++k) {
     for_columns<T>(s.rows, [=](Index column, auto vectors) FASTREC_INLINE {
       constexpr int V = vectors;
@@ -162,9 +164,11 @@ void matrix_backward(const Problem<T>& problem, const Slopes<T> s, Source<T> fir
       }
     });
   }
-  if (s.df.data) multiply(transposed(stack, problem.rounds), u, dim, s.rows, tall, s.df.at(i * dim, 0), true);
+  if (s.df.data)
+    multiply(transposed(stack, problem.rounds), u, dim, s.rows, tall, s.df.at(i * dim, 0), true);
   if (s.dkernel.data)
-    multiply(as_is(u, problem.rounds), first_by_row, tall, dim, s.rows, s.dkernel.at(pair * dim, 0), true);
+    multiply(as_is(u, problem.rounds), first_by_row, tall, dim, s.rows, s.dkernel.at(pair * dim, 0),
+             true);
 }
 
 template <class T>
@@ -227,7 +231,7 @@ void Kernels<kIsa>::pair_kernel_forward(View f, View kernel, View out) {
   expect_result("out", out, {f.size[0], kernel.size[1]});
   if (!has_pairs(f, kernel)) return write_zeros(out);
   const auto run = [&]<class T>(T) {
-    if (FewRows<T>::suit(f, kernel)) return FewRows<T>(f, kernel).forward(out);
+    if (ByPairs<T>::suits(f, kernel)) return ByPairs<T>(f, kernel).forward(out);
     const Problem<T> problem{f, kernel};
     problem.stack_kernel();
     forward(problem, out);
@@ -242,7 +246,7 @@ void Kernels<kIsa>::pair_kernel_backward(View grad, View f, View kernel, View df
   expect_optional_result("dkernel", dkernel, {kernel.size[0], kernel.size[1], kernel.size[2]});
   if (!has_pairs(f, kernel)) return write_zeros(df), write_zeros(dkernel);
   const auto run = [&]<class T>(T) {
-    if (FewRows<T>::suit(f, kernel)) return FewRows<T>(f, kernel).backward(grad, df, dkernel);
+    if (ByPairs<T>::suits(f, kernel)) return ByPairs<T>(f, kernel).backward(grad, df, dkernel);
     const Problem<T> problem{f, kernel};
     problem.stack_kernel();
     backward(problem, grad, df, dkernel);

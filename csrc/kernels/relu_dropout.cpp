@@ -24,7 +24,8 @@ void fill_keys(std::uint64_t seed, Range rows, Index units, std::uint32_t* keys)
   constexpr int lanes = kLanes<float>;
   const Words numbers = (Words)lane_numbers<float>();
   for (Index first = rows.begin; first < rows.end; first += lanes) {
-    const Words by_row = mix(mix(numbers + std::uint32_t(seed + first)) ^ std::uint32_t(seed >> 32));
+    const Words by_row =
+        mix(mix(numbers + std::uint32_t(seed + first)) ^ std::uint32_t(seed >> 32));
     for (Index r = 0; r < min(lanes, rows.end - first); ++r, keys += units) {
       Words by_unit = numbers * kGoldenRatio;
       for (Index d = 0; d < units; d += lanes, by_unit += lanes * kGoldenRatio) {
@@ -77,7 +78,8 @@ void Kernels<kIsa>::relu_dropout_forward(View x, View other, View bias, View see
     const Index size = 4 * pitch + kLanes<float>;
     for_tasks<T>(ceil_div(batch, span), work, size, [&](Index task, T* scratch) {
       const T gain = scale, *added = shift;
-      std::uint32_t* keys = given(seed) ? reinterpret_cast<std::uint32_t*>(scratch + 3 * pitch) : nullptr;
+      std::uint32_t* keys =
+          given(seed) ? reinterpret_cast<std::uint32_t*>(scratch + 3 * pitch) : nullptr;
       for (Index b = task * span; b < min(batch, (task + 1) * span); b += height) {
         const Range rows = all_rows(x).from(b, height);
         const T* first = run_of(x, rows, scratch);

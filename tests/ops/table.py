@@ -23,7 +23,7 @@ _ipnn = partial(
     Entry, "ipnn", "BNMD", {"f": "BNM", "theta": "DN"}, oracles.ipnn, _ipnn_eager,
     (5, 4, 3, 6),
     ((7, 13, 10, 67), (2, 67, 3, 17), (3, 5, 101, 9), (35, 3, 1, 5)),
-    ((421, 39, 16, 150), (203, 7, 33, 401), (2, 30, 250, 300), (150, 200, 3, 130)),
+    ((421, 39, 16, 150), (203, 7, 33, 401), (2, 30, 250, 300), (150, 200, 3, 130), (301, 39, 10, 21)),
 )  # fmt: skip
 _opnn = partial(
     Entry, "opnn", "BNMD", {"f": "BNM", "weight": "DMM"}, oracles.opnn, baselines.opnn_flat,

@@ -8,9 +8,17 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
-from tests.ops.table import edge_sizes
+from tests.ops.table import ROUTES, edge_sizes
 
 HALVES = [torch.bfloat16, torch.float16]
+ROUNDING_SIZES = {
+    "ipnn": [(75, 39, 17, 151)],
+    "opnn": [(203, 7, 17, 99)],
+    "fm_dense": [(203, 301, 33)],
+    "text_cnn": [(9, 41, 200, 37, 21, 3)],
+    "pair_kernel": [(203, 5, 17), (33, 5, 35)],
+}
+ROUNDING = [x for x in ROUTES if x.op in ROUNDING_SIZES and x.inputs.get("kernel", "MPM") == "MPM"]
 
 
 def test_matches_a_literal_loop_over_pairs(route, backend):
@@ -57,6 +65,18 @@ def test_large_sizes_on_any_thread_count(route, backend, threads, count, dtype):
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_half_types_are_no_worse_than_eager(route, backend, dtype):
     inputs = route.make(route.awkward[0], dtype, backend.device)
+    assert_no_worse_than_eager(route, inputs, dtype)
+
+
+@pytest.mark.parametrize("entry", ROUNDING, ids=str)
+def test_products_of_bfloat16_pairs_are_no_worse_than_eager(entry):
+    """Some processors have them, for sides from 16 on. Odd ones leave half a pair over."""
+    for sizes in ROUNDING_SIZES[entry.op]:
+        with entry.route():
+            assert_no_worse_than_eager(entry, entry.make(sizes, torch.bfloat16), torch.bfloat16)
+
+
+def assert_no_worse_than_eager(route, inputs, dtype):
     grad, ours = evaluate(route, inputs)
     _, eager = evaluate(partial(route.eager, **route.options), inputs, grad)
     exact = in_float64(route.reference, inputs, grad)

@@ -1,5 +1,6 @@
 """Launchers of csrc/kernels/opnn.cpp."""
 
+import torch
 from torch import Tensor
 
 from fastrec.backend import current
@@ -9,7 +10,10 @@ MIN_PACKED_ROWS = 48  # from here on, halving the products pays for packing the 
 
 def prefers_packed(f: Tensor) -> bool:
     batch, _, dim = f.shape
-    return batch >= MIN_PACKED_ROWS or dim * dim < 2 * batch  # short ones waste the other's lanes
+    halved = f.dtype is torch.bfloat16 and current.kernels.has_bfloat16_products
+    return (
+        batch >= MIN_PACKED_ROWS >> halved or dim * dim < 2 * batch
+    )  # short ones waste the other's lanes
 
 
 def forward(f: Tensor, weight: Tensor, out: Tensor, field_sum: Tensor) -> None:

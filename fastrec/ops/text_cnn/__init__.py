@@ -65,7 +65,9 @@ class _TextCnn(Operation):
     def allocate(self, tokens: Tensor, table: Tensor, weight: Tensor, *_: Any) -> Tensor:
         return weight.new_empty(tokens.shape[0], weight.shape[0])
 
-    def allocate_saved(self, tokens: Tensor, table: Tensor, weight: Tensor, *_: Any) -> tuple[Tensor]:
+    def allocate_saved(
+        self, tokens: Tensor, table: Tensor, weight: Tensor, *_: Any
+    ) -> tuple[Tensor]:
         return (weight.new_empty(tokens.shape[0], weight.shape[0], dtype=torch.int32),)
 
 
@@ -97,7 +99,9 @@ def text_cnn(
     """
     left, right = padding if isinstance(padding, (tuple, list)) else (padding, padding)
     if type(left) is not int or type(right) is not int:
-        left, right = (int(side) if isinstance(side, np.integer) else side for side in (left, right))
+        left, right = (
+            int(side) if isinstance(side, np.integer) else side for side in (left, right)
+        )
     trained = sparse and torch.is_grad_enabled() and getattr(table, "requires_grad", False)
     if trained and not (table.is_meta or needs_plain_torch()):
         _TEXT_CNN.check(
