@@ -67,3 +67,8 @@ def explained() -> Iterator[None]:
     except (DataError, ModelError, SettingError, Diverged, Stopped) as error:
         print(f"fastrec: {error}", file=sys.stderr)
         raise typer.Exit(130 if isinstance(error, Stopped) else 1) from None
+    except OSError as error:
+        if error.filename is None:  # not about a path; Typer ends quietly on a closed pipe
+            raise
+        print(f"fastrec: {error.filename}: {error.strerror}", file=sys.stderr)
+        raise typer.Exit(1) from None

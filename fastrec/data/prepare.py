@@ -105,6 +105,8 @@ def prepare(
     others = {part: other for part, other in enumerate(tables) if part and other}
     for other in others.values():
         encode.check_columns(other, encoding)
+        if other.digest == table.digest:
+            other.source.notes.append("these are the training rows, so scores on them are too good")
     widths = encode.find_widths([table, *others.values()], encoding)
     rows = [encode.new_rows(encoding, widths) for _ in range(3)]
     encode.encode(table, encoding, widths, rows, parts, label)

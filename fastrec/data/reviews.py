@@ -1,5 +1,6 @@
 """Reviews: Amazon's and Yelp's JSON Lines, or any table of users, items, ratings and texts."""
 
+import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -56,10 +57,15 @@ def read_reviews(
     found = {role: name for role, own in names.items() for name in own[::-1] if name in table.names}
     for role, own in names.items():
         if role not in found and role not in optional:
+            hint = "" if optional else f"; name it with --{role}"  # only training has that option
             raise DataError(
-                f"{table.name} has no {role} column called {' or '.join(own)}; "
-                f"name it with --{role}. {table.listing()}"
+                f"{table.name} has no {role} column called {' or '.join(own)}{hint}. "
+                f"{table.listing()}"
             )
+    for one, other in itertools.combinations(found, 2):
+        if found[one] == found[other]:
+            column = table.names[found[one]]
+            raise DataError(f"the column {column!r} cannot be both the {one} and the {other}")
 
     def texts(role: str) -> list[str]:
         values: list[str] = []

@@ -4,6 +4,7 @@ import contextlib
 import io
 import lzma
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -58,7 +59,7 @@ def open_text(path: Path) -> Iterator[Text]:
             yield Text(path, file)
     except UnicodeError as error:
         raise DataError(f"{path} is not text in UTF-8; save it as that ({error})") from None
-    except (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(f"{path} cannot be read: {error}") from None
 
 
@@ -69,7 +70,10 @@ def _open(path: Path) -> Any:
             names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
             if len(names) != 1:
                 raise DataError(f"{path} holds {len(names)} files; expected one")
-            return archive.open(names[0])
+            try:
+                return archive.open(names[0])
+            except RuntimeError as error:  # a password, or a method such as Windows' Deflate64
+                raise DataError(f"{path} cannot be read: {error}; unpack it first") from None
     if suffix == ".xz":
         return lzma.open(path)
     codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}.get(suffix)

@@ -1,5 +1,7 @@
 """Word vectors for a vocabulary: from a word2vec or GloVe file, or trained on the reviews."""
 
+import lzma
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from fastrec.data.words import UNKNOWN, Vocabulary, fold
 
 # Vectors from a small corpus crowd into a few directions. Each one's spread gets this power.
 EVENNESS = 0.3
+DENSEST = 100  # numbers in a byte; far more than any compressed file of real vectors has
 
 
 def train_vectors(
@@ -28,26 +31,49 @@ def train_vectors(
 
 def read_vectors(path: Path, vocabulary: Vocabulary, seed: int) -> tuple[Tensor, int]:
     """The table, and how many of the vocabulary's words the file has. `.bin` files are binary."""
+    if not path.is_file():
+        raise DataError(f"{path} is not a file")
+    if path.suffix.lower() == ".zip":
+        raise DataError(f"{path} is an archive; unpack it, and name one of its files")
+    try:
+        found = _load(path)
+    except (
+        ValueError,
+        EOFError,
+        OSError,
+        NotImplementedError,
+        lzma.LZMAError,
+        zlib.error,
+    ) as error:
+        raise DataError(f"{path} cannot be read as word2vec or GloVe vectors: {error}") from None
+    except MemoryError:
+        raise DataError(f"{path} has more vectors than memory holds") from None
+    table, matched = _table(found, vocabulary, seed)
+    if not matched:
+        raise DataError(f"{path} has none of the reviews' words")
+    return table, matched
+
+
+def _load(path: Path) -> Any:
+    """gensim allocates what a header claims before it reads on, so the claim is checked first."""
     import smart_open
     from gensim.models import KeyedVectors
 
-    if not path.is_file():
-        raise DataError(f"{path} is not a file")
     name = str(path.resolve())
-    try:
-        with smart_open.open(name, "rb") as file:
-            first = file.readline(1 << 20).split()
-        counted = len(first) == 2 and first[1].isdigit()  # GloVe files have no such line
-        found = KeyedVectors.load_word2vec_format(
-            name, binary=".bin" in path.suffixes, no_header=not counted, unicode_errors="replace"
-        )
-    except (ValueError, EOFError, OSError, TypeError) as error:
-        raise DataError(f"{path} cannot be read as word2vec or GloVe vectors: {error}") from None
-    table, matched = _table(found, vocabulary, seed)
-    if not matched or not table.isfinite().all():
-        problem = "vectors that are not finite" if matched else "none of the reviews' words"
-        raise DataError(f"{path} has {problem}")
-    return table, matched
+    with smart_open.open(name, "rb") as file:
+        first = file.readline(1 << 20).split()
+    counted = len(first) == 2 and first[1].isdigit()  # GloVe files have no such line
+    count, dim = map(int, first) if counted else (1, len(first) - 1)
+    if min(count, dim) < 1:
+        raise ValueError("line 1 has neither their count and size, nor a word and its numbers")
+    if count * dim > DENSEST * (size := path.stat().st_size):
+        raise ValueError(f"line 1 claims {count:,} of size {dim:,}, but there are {size:,} bytes")
+    found = KeyedVectors.load_word2vec_format(
+        name, binary=".bin" in path.suffixes, no_header=not counted, unicode_errors="replace"
+    )
+    if not np.isfinite(found.vectors.mean(0)).all():
+        raise ValueError("some of its numbers are not finite")
+    return found
 
 
 def random_vectors(count: int, dim: int, seed: int) -> np.ndarray:

@@ -166,4 +166,10 @@ class ReviewModel:
         reviews = _read(data, columns, optional=optional)
         for note in reviews.notes:
             self.watcher.say(note)
+        for role, names, known in (
+            ("a user", reviews.users, self.library.users),
+            ("an item", reviews.items, self.library.items),
+        ):
+            if count := sum(name not in known for name in names):
+                self.watcher.say(f"{count:,} of {len(names):,} rows have {role} that is not known")
         return self.library.rows(tokenised(reviews))

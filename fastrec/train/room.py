@@ -10,7 +10,7 @@ from torch import nn
 
 from fastrec.train.settings import SettingError
 
-# Of each trained weight: itself, the optimizer's two averages, its own average, and the best so far.
+# Of each trained weight: itself, the optimizer's two averages, its own average, and its best.
 COPIES = 5
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 

@@ -57,6 +57,15 @@ def test_recommend(tmp_path):
     assert scores(out, pairs) == pytest.approx([x["rating"] for x in best], rel=1e-5)
     assert len(load(out).library.reviews) == 320
     assert "'nobody' is not known" in run("recommend", out, "nobody").stderr
+    save(pairs, [{"who": who, "item": best[0]["item"]} for who in ("user2", "nobody")])
+    assert run("predict", out, pairs).stderr == "1 of 2 rows have a user that is not known\n"
+    assert "--user" not in run("predict", out, save(pairs, [{"item": "a", "x": 1}])).stderr
+
+
+def test_a_path_that_the_system_refuses_gets_a_message():
+    done = run("train", "fm", "x" * 300)
+    assert done.exit_code == 1
+    assert done.stderr.startswith("fastrec: xxx")
 
 
 def test_synthetic_rows_train_without_the_readers():

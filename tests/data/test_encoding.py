@@ -167,3 +167,11 @@ def test_an_epoch_takes_every_row_once_and_can_start_anywhere(count):
         assert order([0, 1]) != order([0, 2])
         means = np.array(order([0, 1])[:19_500]).reshape(-1, 300).mean(1) / count
         assert np.abs(means - 0.5).max() < 0.2  # though the file is sorted
+
+
+@pytest.mark.parametrize("part", ["test", "validation"])
+def test_scoring_on_the_training_rows_is_pointed_out(tmp_path, part):
+    data, copy = (save(tmp_path / name, shop()) for name in ("a.csv", "b.csv"))
+    (note,) = encoded(data, **{part: copy}).notes
+    assert "b.csv: these are the training rows" in note
+    assert not encoded(data, **{part: save(copy, shop(seed=1))}).notes

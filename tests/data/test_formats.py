@@ -170,3 +170,14 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, cells, separa
     for name, values in columns(rows).items():
         read = [text for _, block in table.cells(name) for text in block.column().to_pylist()]
         assert read == [value.strip() for value in values]
+
+
+@pytest.mark.parametrize(
+    ("place", "byte", "message"),
+    [(8, 1, "password"), (10, 9, "method is not supported"), (10, 8, "decompressing")],
+)
+def test_an_archive_that_cannot_be_unpacked(tmp_path, place, byte, message):
+    content = bytearray(zipped("n" + TEXT))
+    content[content.index(b"PK\1\2") + place] = byte  # the directory's flags, or its method
+    with pytest.raises(DataError, match=message):
+        read_table(save(tmp_path / "a.zip", bytes(content)), None)

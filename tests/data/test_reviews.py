@@ -117,6 +117,34 @@ def test_vectors_from_a_file(tmp_path, header):
         read_vectors(path, Vocabulary(["good"]), 0)
 
 
+BAD_VECTORS = {
+    "count.vec": (b"99999999999 300\ngood 1 2\n", "claims 99,999,999,999 of size 300"),
+    "size.bin": (b"2 99999999999\ngood 1 2\n", "claims 2 of size 99,999,999,999"),
+    "none.vec": (b"0 0\n", "line 1 has neither"),
+    "empty.vec": (b"", "line 1 has neither"),
+    "words.txt": (b"good\nbad\n", "line 1 has neither"),
+    "nan.txt": (b"good 1 2\nbad nan 1\n", "not finite"),
+    "glove.bin": (b"good 1 2\n", "cannot be read as word2vec"),
+    "damaged.txt.gz": (gzip.compress(b"good 1 2\n")[:10] + b"\xff" * 40, "decompressing"),
+    "glove.zip": (b"PK", "unpack it"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_VECTORS)
+def test_bad_vectors_are_refused(tmp_path, name):
+    content, message = BAD_VECTORS[name]
+    (path := tmp_path / name).write_bytes(content)
+    with pytest.raises(DataError, match=message):
+        read_vectors(path, Vocabulary(["good", "bad"]), 0)
+
+
+def test_a_column_has_one_role(tmp_path):
+    (path := tmp_path / "a.csv").write_text(table(), encoding="utf-8")
+    with pytest.raises(DataError, match="'Rating' cannot be both the rating and the text"):
+        read_reviews(path, {"text": "rating"})
+    assert read_reviews(path, {"user": "item", "item": "user"}).users == ["A", "12e3", "A"]
+
+
 def test_real_files(real_data):
     reviews = read_reviews(real_data / "reviews" / "Musical_Instruments_5.json.gz")
     assert (len(reviews), len(set(reviews.users)), reviews.texts.count("")) == (10261, 1429, 7)
