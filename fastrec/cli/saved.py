@@ -30,6 +30,8 @@ def predict(
     with explained():
         if out and out.exists() and not (overwrite and out.is_file()):
             raise SettingError(f"{out} exists; --overwrite replaces it, if it is a plain file")
+        if out and out.exists() and out.samefile(data):
+            raise SettingError(f"{out} is the data to score; give --out another file")
         pieces = load(folder, device, Shown()).stream(data)
         try:
             with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file:

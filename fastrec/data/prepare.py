@@ -26,7 +26,10 @@ def read_table(
     own = [] if label is None else [plain(label)]
     expected = [encoding.label, *(f.column for f in encoding.fields)] if encoding else []
     if isinstance(data, tuple) and len(data) == 2:
-        data = {**dict(columns_of(data[0])), (own or expected or ["label"])[0]: data[1]}
+        rows, labels = data
+        if hasattr(labels, "columns"):  # as frame[["label"]] gives
+            labels = np.asarray(labels)
+        data = {**dict(columns_of(rows)), (own or expected or ["label"])[0]: labels}
     names = dict.fromkeys(own + expected or columns.LABELS)
     cuts = like.source.cuts if like else encoding.cuts if encoding else None
     table = Table(Source(data, names, cuts=cuts))

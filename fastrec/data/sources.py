@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -136,6 +136,12 @@ class Source:
 
     def _memory(self) -> Iterator[Block]:
         columns = columns_of(self.data)
+        for name, values in columns:
+            if isinstance(values, str | bytes) or not isinstance(values, Sized):
+                raise DataError(
+                    f"{self.name} has a single value as its column {name!r}; give one row as a "
+                    "list of one dictionary, or as a frame"
+                )
         counts = {len(values) for _, values in columns}
         if len(counts) > 1:
             raise DataError(f"{self.name} has columns of different lengths: {sorted(counts)}")

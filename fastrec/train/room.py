@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import nn
@@ -13,6 +14,8 @@ from fastrec.train.settings import SettingError
 # Of each trained weight: itself, the optimizer's two averages, its own average, and its best.
 COPIES = 5
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+Model = TypeVar("Model", bound=nn.Module)
 
 
 def memory(device: torch.device) -> int:
@@ -24,7 +27,7 @@ def memory(device: torch.device) -> int:
     return total
 
 
-def built_if_it_fits(build: Callable[[], nn.Module], device: torch.device, hint: str) -> nn.Module:
+def built_if_it_fits(build: Callable[[], Model], device: torch.device, hint: str) -> Model:
     with torch.device("meta"):
         weights = list(build().parameters())
     needed = sum(x.nbytes * (COPIES if x.requires_grad else 2) for x in weights)

@@ -38,6 +38,7 @@ def test_train_predict_evaluate_and_learn_on(tmp_path):
     assert scores(out, test) == pytest.approx(load(out).predict(test), rel=1e-7)
     run("predict", out, test, "--out", tmp_path / "p.txt")
     assert "p.txt exists" in run("predict", out, data, "--out", tmp_path / "p.txt").stderr
+    assert "is the data to score" in run("predict", out, data, "--out", data, "--overwrite").stderr
     assert (tmp_path / "p.txt").read_text() == run("predict", out, test).stdout
 
     new = save(tmp_path / "c.csv", shop(users=["7", "newcomer"]))

@@ -181,3 +181,15 @@ def test_an_archive_that_cannot_be_unpacked(tmp_path, place, byte, message):
     content[content.index(b"PK\1\2") + place] = byte  # the directory's flags, or its method
     with pytest.raises(DataError, match=message):
         read_table(save(tmp_path / "a.zip", bytes(content)), None)
+
+
+@pytest.mark.parametrize("row", [{"user": "ann", "item": "hat"}, {"size": 3}, pd.Series(ROWS[0])])
+def test_a_bare_row_is_not_taken_for_columns(row):
+    with pytest.raises(DataError, match="give one row as a list"):
+        read_table(row, None)
+
+
+def test_labels_as_a_frame_of_one_column():
+    frame = pd.DataFrame(ROWS)
+    pair = frame.drop(columns="label"), frame[["label"]]
+    assert contents(encoded(pair)) == contents(encoded(frame))
