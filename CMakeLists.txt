@@ -16,7 +16,9 @@ if(FASTREC_WERROR)
   add_compile_options(-Werror)
 endif()
 if(FASTREC_SANITIZE)
-  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  # With the register tiles inlined and optimised, checked code takes half an hour to compile.
+  add_compile_definitions(FASTREC_INLINE=)
+  add_compile_options(-Og -fno-inline -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

@@ -1,19 +1,29 @@
 PYTHON ?= python3
+CLANG ?= clang++
+EXAMPLES ?= 30
 export FASTREC_DATA ?= $(abspath ../shared/data)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 BIN := .venv/bin
 CXX_FILES := $(wildcard csrc/*.h csrc/*.cpp csrc/kernels/*.cpp)
 INSTALLED := .venv/.installed
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: run test test-slow test-peers test-avx512 lint format bench bench-report bench-peers gpu-check
+# Another build of the extension, in build/$(1), and the kernels' tests on it.
+build = $(BIN)/cmake -S . -B build/$(1) -G Ninja -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python \
+	-Dpybind11_DIR="$$($(BIN)/pybind11-config --cmakedir)" $(2) && $(BIN)/cmake --build build/$(1) -j 2
+test_build = FASTREC_TEST_EXTENSION=$$(echo build/$(1)/_C*.so) $(PYTEST) \
+	-k "(avx or baseline) and not (compil $(2))" tests/ops tests/optim
+
+.PHONY: run test test-slow test-peers test-sanitized test-clang test-portability lint format
+.PHONY: bench bench-report bench-steps bench-peers sweep gpu-check
 
 run: $(INSTALLED)  ## Train a PNN on a synthetic click log, then time the kernels
 	$(BIN)/fastrec train pnn
 	$(BIN)/fastrec bench
 
 test: $(INSTALLED)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2
+	$(PYTEST)
 
 test-slow: $(INSTALLED)  ## Over 2^31 elements, and quality on real data over several seeds
 	$(BIN)/pytest -q -m slow
@@ -21,16 +31,27 @@ test-slow: $(INSTALLED)  ## Over 2^31 elements, and quality on real data over se
 test-peers: $(INSTALLED) .venv/.peers  ## Against the libraries that `accelerate` knows, and ONNX
 	$(BIN)/pytest -q tests/peers/test_*.py
 
-test-avx512: $(INSTALLED)  ## The AVX-512 tile shapes, on a processor that has only AVX2
-	$(BIN)/cmake -S . -B build/emulated -G Ninja -DCMAKE_BUILD_TYPE=Release -DFASTREC_EMULATE_AVX512=ON \
-		-DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python -Dpybind11_DIR="$$($(BIN)/pybind11-config --cmakedir)"
-	$(BIN)/cmake --build build/emulated -j 2
-	FASTREC_TEST_EXTENSION=$$(echo build/emulated/_C*.so) $(BIN)/pytest -q -k avx512 tests/ops
+# A processor without AVX-512 gets those tile shapes built from AVX2 instructions.
+test-sanitized: $(INSTALLED)  ## The C++ under AddressSanitizer and UBSan
+	$(call build,sanitized,-DFASTREC_SANITIZE=ON \
+		-DFASTREC_EMULATE_AVX512=$(shell grep -qw avx512vl /proc/cpuinfo && echo OFF || echo ON))
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 FASTREC_EXAMPLES=$(EXAMPLES) \
+		$(call test_build,sanitized,or large or long_batch) --capture=sys
+
+test-clang: $(INSTALLED)
+	$(call build,clang,-DCMAKE_CXX_COMPILER=$(CLANG) -DCMAKE_BUILD_TYPE=Release -DFASTREC_WERROR=ON)
+	$(call test_build,clang)
+
+test-portability: $(INSTALLED)  ## Installs and other processors; see the scripts for what they need
+	tests/portability/processors.sh
+	tests/portability/install.sh
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	@# A weak symbol in a kernel would let the linker mix up the instruction sets.
 	symbols=$$(nm -C build/dev/CMakeFiles/avx*.dir/csrc/kernels/*.o) && ! echo "$$symbols" | grep ' W '
@@ -46,6 +67,14 @@ bench: $(INSTALLED)  ## pytest-benchmark cases; choose some with K="fm_dense"
 bench-report: $(INSTALLED)  ## Rewrite this machine's tables in docs/results
 	$(BIN)/python -m bench.report
 	$(BIN)/python -m bench.deepconn
+
+bench-steps: $(INSTALLED) .venv/.peers .venv/.xlearn  ## Whole steps and epochs, against all rivals
+	echo '# Steps and epochs' > build/steps.md
+	for part in steps libraries tables epochs; do $(BIN)/python -m bench.$$part >> build/steps.md || exit; done
+	mv build/steps.md docs/results/steps.md
+
+sweep: $(INSTALLED)  ## Fresh random shapes of everything; ARGS=--help lists the options
+	$(BIN)/python -m bench.sweep $(ARGS)
 
 bench-peers: $(INSTALLED) .venv/.peers
 	$(BIN)/python -m bench.peers > build/accelerate.md
@@ -65,7 +94,8 @@ gpu-check-card:
 gpu-check-no-card: $(INSTALLED) .venv/triton-oldest .venv/triton-newest
 	$(BIN)/pytest -q -n 2 -k triton tests/ops tests/optim
 	for release in oldest newest; do printf '%s\n' 80 90 | PYTHONPATH=.venv/triton-$$release \
-		xargs -P 2 -n 1 $(BIN)/python -m tests.gpu.compile_kernels || exit 1; done
+		xargs -P 2 -n 1 $(BIN)/python -m tests.gpu.compile_kernels && \
+		PYTHONPATH=.venv/triton-$$release $(BIN)/python -m tests.gpu.fake_driver || exit 1; done
 
 .venv/triton-%: .venv/.requirements
 	$(BIN)/pip install -q --no-deps --upgrade --target $@ $(if $(filter oldest,$*),'triton==3.6.*',triton)
@@ -79,6 +109,10 @@ gpu-check-no-card: $(INSTALLED) .venv/triton-oldest .venv/triton-newest
 .venv/.peers: .venv/.requirements tests/peers/requirements.txt tests/peers/libraries.txt
 	$(BIN)/pip install -q --no-warn-conflicts -r tests/peers/requirements.txt
 	$(BIN)/pip install -q --no-deps -r tests/peers/libraries.txt
+	touch $@
+
+.venv/.xlearn: .venv/.requirements
+	CMAKE_POLICY_VERSION_MINIMUM=3.5 $(BIN)/pip install -q --no-deps --no-build-isolation xlearn==0.40a1
 	touch $@
 
 $(INSTALLED): .venv/.requirements pyproject.toml CMakeLists.txt $(CXX_FILES)

@@ -14,7 +14,9 @@
 
 #include "kernels.h"
 
+#ifndef FASTREC_INLINE
 #define FASTREC_INLINE __attribute__((always_inline))
+#endif
 
 namespace fastrec {
 namespace {

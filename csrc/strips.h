@@ -20,7 +20,8 @@ struct Strip {
 // Calls body(strips) for groups of kStrips strips; the last group is filled with repeats.
 template <int lanes, class Body>
 FASTREC_INLINE inline void for_strips(Index rows, Index dim, Body body) {
-  for (Index row = 0, m = 0; row < rows;) {
+  Index row = 0, m = 0;
+  while (row < rows) {
     Strip strips[kStrips];
     unroll<kStrips>([&](auto s) FASTREC_INLINE {
       if (row == rows) {

@@ -49,7 +49,7 @@ Index set_largest_apart(const T* z, const T* lengths, Index features, T* others,
     const Ints size = (Ints)(value * load(lengths + i)) & magnitude;
     const Vec<T> loser = (Vec<T>)lesser(size, best);
     sum += loser * loser;
-    where = greater(where, (size > best) & at);
+    where = greater<Ints>(where, (size > best) & at);
     best = greater(size, best);
     at += kLanes<T>;
   };

@@ -81,11 +81,11 @@ bool Kernels<kIsa>::update_rows(View rows, View grad, View weight, View mean, Vi
   for (Index r = 1; r < count; ++r) disorder |= row[r] <= row[r - 1];
   if (disorder || dim == 0) return !disorder;
   const auto run = [&]<class T>(T) {
-    constexpr Index kBlockValues = 512, kBlockRows = 32, kTaskBlocks = 32;
-    const Index height = max(1, min(kBlockRows, kBlockValues / dim));
+    constexpr Index kRunValues = 512, kRunRows = 32, kTaskRuns = 32;
+    const Index height = max(1, min(kRunRows, kRunValues / dim));
     const Index pitch = padded<T>(height * dim);
     const double work = count * used * (kLookupCost + 2 * kMoveCost * dim);
-    const Index span = block_size(count, workers_for(work, count), kTaskBlocks * height, height);
+    const Index span = block_size(count, workers_for(work, count), kTaskRuns * height, height);
     for_tasks<T>(ceil_div(count, span), work, (kTables + 1) * pitch, [&](Index task, T* scratch) {
       clear(scratch, (kTables + 1) * pitch);
       T *blocks[kTables], *slopes = scratch + kTables * pitch;

@@ -103,11 +103,15 @@ def _start(function: Any, programs: int, args: tuple[Any, ...], constants: dict[
 
 def build(function: Any, args: tuple[Any, ...], constants: dict[str, Any]) -> Any:
     """The compiled kernel for these arguments."""
-    marked = [  # or Triton 3.6 cannot make a new tuple from the items of a constant one
+    return function.run(*marked(function, args), grid=None, warmup=True, **OPTIONS | constants)
+
+
+def marked(function: Any, args: tuple[Any, ...]) -> list[Any]:
+    """Unmarked, the items of a constant tuple cannot make a new one in Triton 3.6."""
+    return [
         tuple(map(tl.constexpr, x)) if type(x) is tuple and p.is_constexpr else x
         for x, p in zip(args, function.params, strict=False)
     ]
-    return function.run(*marked, grid=None, warmup=True, **OPTIONS | constants)
 
 
 def _kind(value: Any, general: bool) -> Any:

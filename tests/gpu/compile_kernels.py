@@ -102,6 +102,7 @@ def timed_sizes(entry):
     found = []
     for case in (c for c in HEADLINE if c.op == entry.op):
         size = {"V": 20_000} | dict(zip(case.workload.axes, case.sizes, strict=True))
+        size.setdefault("F", size.get("N"))  # a look-up's fields
         found.append(tuple(size[axis] for axis in entry.axes))
     return list(dict.fromkeys(found))
 

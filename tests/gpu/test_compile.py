@@ -5,12 +5,21 @@ import sys
 import pytest
 
 
-@pytest.mark.parametrize("capability", ["80", "90"])
-def test_every_kernel_compiles_for_real_cards(capability, pytestconfig):
+def without_interpreter(pytestconfig, module, *arguments):
     pytest.importorskip("triton")
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.gpu.compile_kernels", capability, "--quick"]
+    command = [sys.executable, "-m", f"tests.gpu.{module}", *arguments]
     done = subprocess.run(
         command, env=environment, cwd=pytestconfig.rootpath, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("capability", ["80", "90"])
+def test_every_kernel_compiles_for_real_cards(capability, pytestconfig):
+    without_interpreter(pytestconfig, "compile_kernels", capability, "--quick")
+
+
+def test_our_launches_hand_the_driver_what_tritons_do(pytestconfig):
+    assert without_interpreter(pytestconfig, "fake_driver", "opnn", "lookup").count("agree") == 2

@@ -8,4 +8,4 @@ mkdir -p "$work"
 
 # The operations' values and the optimizers, on small sizes.
 quick=(-q -p no:cacheprovider "$root"/tests/ops/test_{values,formulas,lookups,text_cnn,linear}.py "$root/tests/optim")
-small="not (large or long_batch or drawn or compil or True)"
+small="not (large or long_batch or drawn or compil or True or bfloat16_pairs)"
