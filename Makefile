@@ -92,7 +92,7 @@ gpu-check-card:
 	PYTHONPATH=. $(PYTHON) bench/report.py --device cuda --seconds 0 --out $(or $(RESULTS),docs/results)
 
 gpu-check-no-card: $(INSTALLED) .venv/triton-oldest .venv/triton-newest
-	$(BIN)/pytest -q -n 2 -k triton tests/ops tests/optim
+	$(PYTEST) -m '' -k triton tests/ops tests/optim
 	for release in oldest newest; do printf '%s\n' 80 90 | PYTHONPATH=.venv/triton-$$release \
 		xargs -P 2 -n 1 $(BIN)/python -m tests.gpu.compile_kernels && \
 		PYTHONPATH=.venv/triton-$$release $(BIN)/python -m tests.gpu.fake_driver || exit 1; done

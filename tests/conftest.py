@@ -24,6 +24,16 @@ class Backend:
         return self.name in NAMES[:3]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Triton's interpreter is slow, and sees bfloat16 as float32. `make gpu-check` runs these."""
+    for item in items:
+        given = getattr(getattr(item, "callspec", None), "params", {})
+        interpreted = "triton" in (given.get("backend"), given.get("kernel"))
+        if interpreted and given.get("dtype") is torch.bfloat16:
+            item.add_marker(pytest.mark.slow)
+
+
 @contextlib.contextmanager
 def running_on(name):
     if not (torch.cuda.is_available() if name == "cuda" else name in fastrec.backends()):

@@ -75,12 +75,16 @@ def peak_bytes(step: Step, device: str = "cpu") -> int | None:
         return torch.cuda.max_memory_allocated() - before
     gc.collect()
     try:
-        ctypes.CDLL(None).malloc_trim(0)
+        (libc := ctypes.CDLL(None)).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     except (AttributeError, OSError):  # not Linux with glibc
         return None
-    before = _high_water()
-    step()
+    before, no_huge_pages = _high_water(), 41  # one would count 2 MB for a byte that is touched
+    libc.prctl(no_huge_pages, 1, 0, 0, 0)
+    try:
+        step()
+    finally:
+        libc.prctl(no_huge_pages, 0, 0, 0, 0)
     return _high_water() - before
 
 

@@ -3,7 +3,9 @@
 import dataclasses
 import math
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 
@@ -102,11 +104,15 @@ def batch_size(rows: int) -> int:
     return min(4096, max(Settings.batch_size, 1 << (rows // 1000).bit_length()))
 
 
+def _is_width(value: Any) -> bool:
+    return isinstance(value, Integral) and 0 < int(value) <= WIDEST
+
+
 def check(options: dict[str, Any]) -> None:
     for name, value in options.items():
         if name in _CHOICES and value not in _CHOICES[name]:
             raise SettingError(f"{name} is {value!r}; expected {' or '.join(_CHOICES[name])}")
-        if name == "hidden" and not all(0 < width <= WIDEST for width in value):
+        if name == "hidden" and not (isinstance(value, Iterable) and all(map(_is_width, value))):
             raise SettingError(f"hidden is {value!r}; expected widths from 1 to {WIDEST}")
         if name in _RANGES:
             kind, low, high = _RANGES[name]

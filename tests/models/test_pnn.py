@@ -18,7 +18,7 @@ def losses(product, steps, device):
     model = PNN(data.sizes, 8, [32, 16], product=product, dropout=0.1).to(device)
     optimizer = torch.optim.SGD(model.parameters(), 0.03, momentum=0.9)
     found = []
-    for batch in torch.randint(len(data.train), (4, 64)).repeat(steps // 4, 1):
+    for batch in torch.randint(len(data.train), (4, 64 if steps > 8 else 16)).repeat(steps // 4, 1):
         ids, labels = data.train.inputs[0][batch], data.train.targets[batch]
         loss = binary_cross_entropy_with_logits(model(ids.to(device)), labels.to(device))
         optimizer.zero_grad()
