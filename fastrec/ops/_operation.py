@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling, is_exporting
+from torch.compiler import is_compiling
 
 from fastrec import backend
 from fastrec.backend import current
@@ -242,7 +242,7 @@ def needs_plain_torch() -> bool:
     return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or is_exporting()
+        or torch.compiler._is_exporting_flag  # torch 2.10's is_exporting() is true when compiling
         or torch.jit.is_tracing()
     )
 

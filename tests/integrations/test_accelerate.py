@@ -43,7 +43,7 @@ def _known():
 
 
 def uses_kernel(layer):
-    return "fastrec" in layer(torch.randn(2, 3, 4)).grad_fn.name()
+    return "fastrec" in type(layer(torch.randn(2, 3, 4)).grad_fn).__name__
 
 
 def test_the_report_says_what_was_replaced_and_why_the_rest_was_not():

@@ -142,13 +142,14 @@ def test_meta_tensors(entry):
     assert [x.shape for x in values] == [x.shape for x in evaluate(entry, entry.make())[1]]
 
 
-def test_exports_as_standard_operators(entry):
+@pytest.mark.parametrize("strict", [False, True])
+def test_exports_as_standard_operators(entry, strict):
     class Model(torch.nn.Module):
         def forward(self, *inputs):
             return entry(*inputs)
 
     inputs = tuple(x.detach() for x in entry.make())
-    program = torch.export.export(Model(), inputs)
+    program = torch.export.export(Model(), inputs, strict=strict)
     assert not any("fastrec" in str(node.target) for node in program.graph.nodes)
     assert_close([program.module()(*inputs)], [entry(*inputs)])
 
