@@ -68,6 +68,9 @@ bench-report: $(INSTALLED)  ## Rewrite this machine's tables in docs/results
 	$(BIN)/python -m bench.report
 	$(BIN)/python -m bench.deepconn
 
+docs/results/speedups.svg: docs/results/amd-epyc-avx512.md bench/chart.py | $(INSTALLED)
+	$(BIN)/python -m bench.chart $< $@
+
 bench-steps: $(INSTALLED) .venv/.peers .venv/.xlearn  ## Whole steps and epochs, against all rivals
 	echo '# Steps and epochs' > build/steps.md
 	for part in steps libraries tables epochs; do $(BIN)/python -m bench.$$part >> build/steps.md || exit; done

@@ -209,6 +209,53 @@ void backward(const View& grad, const View& z, const View& v, const View& rest, 
   write<T>(result, dv, {0, features}, {0, rank});
 }
 
+// The same for a few rows, where turning v and its gradient would take longer than the products.
+// The limits are where the two routes were measured to cross.
+bool has_few_rows(const View& z, const View& v) {
+  const Index factors = v.size[0] * v.size[1];
+  return factors >= 1024 && z.size[0] <= min(64, 12 + factors / 4096);
+}
+
+template <class T>
+void backward_by_features(const View& grad, const View& z, const View& v, const View& rest,
+                          const View& largest, const View& dz, const View& dv) {
+  const Index batch = z.size[0], features = z.size[1], rank = v.size[1];
+  const Index pitch = whole_vectors<T>(rank), *places = data<Index>(largest);
+  const Buffer<T> memory(batch * (2 * pitch + features + 1));
+  const Block<T> rests{memory, pitch}, wholes{rests[batch], pitch}, values{wholes[batch], features};
+  T* g = values[batch];
+  read_all<T>(grad, g), read_all<T>(z, values.data);
+  read_padded(rest, {0, batch}, {0, rank}, rests);
+  for (Index b = 0; b < batch; ++b) {
+    if (places[b] < 0 || places[b] >= features) refuse("largest", "holds a place outside z");
+    read_padded(v, {places[b], places[b] + 1}, {0, rank}, wholes.at(b, 0));
+    for (Index c = 0; c < rank; ++c)
+      wholes[b][c] = rests[b][c] + values[b][places[b]] * wholes[b][c];
+  }
+  const Index span = ceil_div(16384, pitch);
+  const double work = (4 * batch + 2 * kMoveCost) * features * pitch;
+  for_tasks<T>(ceil_div(features, span), work, 2 * pitch, [&](Index task, T* factor) {
+    T* sum = factor + pitch;
+    for (Index i = task * span; i < min(features, (task + 1) * span); ++i) {
+      read_padded(v, {i, i + 1}, {0, rank}, Block<T>{factor, pitch});
+      for (Index b = 0; b < batch; ++b) {
+        const bool apart = i == places[b];
+        const T *all = apart ? rests[b] : wholes[b], own = apart ? 0 : values[b][i];
+        const T scale = g[b] * values[b][i];
+        Vec<T> across{};
+        for (Index c = 0, end = rank; c < end; c += kLanes<T>) {
+          const Vec<T> others = load(all + c) - own * load(factor + c);
+          across += others * load(factor + c);
+          store(sum + c, (b ? load(sum + c) : Vec<T>{}) + scale * others);
+        }
+        values[b][i] = g[b] * sum_lanes(across);
+      }
+      if (given(dv)) write_run(sum, rank, dv, i * rank);
+    }
+  });
+  if (given(dz)) write_run(values.data, batch * features, dz, 0);
+}
+
 void expect_operands(const View& z, const View& v) {
   expect_floats("z", z, {z.size[0], z.size[1]});
   expect_floats("v", v, {z.size[1], v.size[1]});
@@ -245,7 +292,9 @@ void Kernels<kIsa>::fm_dense_backward(View grad, View z, View v, View rest, View
   expect_optional_result("dz", dz, {z.size[0], z.size[1]});
   expect_optional_result("dv", dv, {v.size[0], v.size[1]});
   if (!has_pairs(z, v)) return write_zeros(dz), write_zeros(dv);
-  const auto run = [&]<class T>(T) { backward<T>(grad, z, v, rest, largest, dz, dv); };
+  const auto run = [&]<class T>(T) {
+    (has_few_rows(z, v) ? backward_by_features<T> : backward<T>)(grad, z, v, rest, largest, dz, dv);
+  };
   with_precision(run, z, v, grad, dz, dv);
 }
 

@@ -22,9 +22,15 @@ def _buffer(size: int, offset: int, device: torch.device) -> Tensor:
     return _indices(size, offset, device)
 
 
-def _triangle(size: int, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+@torch.compiler.assume_constant_result
+def _second_buffer(size: int, offset: int, device: torch.device) -> Tensor:
+    """One compiled graph can hold only one result of each such function."""
+    return _indices(size, offset, device)
+
+
+def _triangle(size: int, like: Tensor, buffer: Formula = _buffer) -> tuple[Tensor, Tensor, Tensor]:
     """Rows and columns of the pairs i ≤ j, and how often each stands in the full square."""
-    i, j = _buffer(size, 0, like.device)
+    i, j = buffer(size, 0, like.device)
     return i, j, (1 + (i != j)).to(like.dtype)
 
 
@@ -60,7 +66,7 @@ def opnn_flat(f: Tensor, weight: Tensor) -> Tensor:
 
 def opnn_triangle(f: Tensor, weight: Tensor) -> Tensor:
     dim = f.shape[2]
-    i, j, times = _triangle(dim, f)
+    i, j, times = _triangle(dim, f, _second_buffer)
     s = f.sum(1).T.contiguous()
     folded = (weight + weight.mT).flatten(1).index_select(1, i * dim + j) * (times / 2)
     return (s.index_select(0, i) * s.index_select(0, j)).T @ folded.T

@@ -61,9 +61,11 @@ def test_ipnn_keeps_infinity(route, backend):
 
 
 @pytest.mark.parametrize("place", [0, 5, 38])
-@pytest.mark.parametrize("op", ["fm", "fm_dense"])
-def test_one_field_a_million_times_the_others(backend, op, place):
-    shapes = [(20, 39, 8)] if op == "fm" else [(20, 39), (39, 8)]
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [("fm", [(20, 39, 8)]), ("fm_dense", [(20, 39), (39, 8)]), ("fm_dense", [(9, 39), (39, 30)])],
+)
+def test_one_field_a_million_times_the_others(backend, op, shapes, place):
     inputs = [torch.randn(shape, device=backend.device) for shape in shapes]
     inputs[0][:, place] *= 1e6
     inputs = [x.requires_grad_() for x in inputs]
