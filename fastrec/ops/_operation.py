@@ -94,7 +94,8 @@ class Operation:
         # The same rule as a plain Function, which costs a fraction of the registered one per call.
         self._record_watched = self._function(self._forward_op).apply
         direct = self._function(functools.partial(self._forward, True))
-        self._record = super(torch.autograd.Function, direct).apply  # less its care for torch.func
+        # Function.apply less its care for torch.func, which these calls never need.
+        self._record = super(torch.autograd.Function, direct).apply  # type: ignore[misc]
         self._passed: set[tuple[Any, ...]] = set()  # descriptions of calls that a kernel can take
 
     def _function(self, run: Callable[..., Any]) -> Any:

@@ -9,11 +9,14 @@ from fastrec import models, optim
 def test_memory_is_flat_over_100000_steps_of_changing_batch_sizes():
     sizes = [1000, 30, 7, 500]
     kinds = [
-        *(models.PNN(sizes, 8, [16, 8], product=x, dropout=0.1, sparse=True) for x in ("both", "kernel")),
+        *(
+            models.PNN(sizes, 8, [16, 8], product=x, dropout=0.1, sparse=True)
+            for x in ("both", "kernel")
+        ),
         models.FM(sizes, 8, sparse=True),
         models.FFM(sizes, 4, sparse=True),
         models.DeepCoNN(torch.randn(1000, 8), filters=8, latent=4),
-    ]  # fmt: skip
+    ]
     optimizers, resident = [optim.Adam(model.parameters()) for model in kinds], []
     for step in range(100_000):
         model, optimizer = kinds[step % len(kinds)], optimizers[step % len(kinds)]
