@@ -6,6 +6,12 @@ from fastrec.nn import MLP
 from tests.compare import assert_close, evaluate
 
 
+@pytest.fixture(autouse=True, params=[0, 10**9], ids=["fused", "few"])
+def _either_route(request, monkeypatch):
+    for limit in ("FEW", "FEW_DROPPED"):
+        monkeypatch.setattr(f"fastrec.nn.mlp.{limit}", request.param)
+
+
 def in_torch(mlp):
     layers = []
     for layer in mlp.layers:

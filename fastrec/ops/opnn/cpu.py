@@ -11,9 +11,8 @@ MIN_PACKED_ROWS = 48  # from here on, halving the products pays for packing the 
 def prefers_packed(f: Tensor) -> bool:
     batch, _, dim = f.shape
     halved = f.dtype is torch.bfloat16 and current.kernels.has_bfloat16_products
-    return (
-        batch >= MIN_PACKED_ROWS >> halved or dim * dim < 2 * batch
-    )  # short ones waste the other's lanes
+    short = dim * dim < 2 * batch  # the direct route would leave its lanes empty
+    return short or batch >= (MIN_PACKED_ROWS // 2 if halved else MIN_PACKED_ROWS)
 
 
 def forward(f: Tensor, weight: Tensor, out: Tensor, field_sum: Tensor) -> None:
