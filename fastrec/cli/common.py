@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from fastrec.data import DataError
+from fastrec.data.messages import on_command_line
 from fastrec.train import Diverged, ModelError
 from fastrec.train.history import NAMES
 from fastrec.train.run import Stopped
@@ -63,7 +64,8 @@ def shown(score: float | None) -> str:
 def explained() -> Iterator[None]:
     """Ends the command with the message of an error that the user can mend, and no traceback."""
     try:
-        yield
+        with on_command_line():
+            yield
     except (DataError, ModelError, SettingError, Diverged, Stopped) as error:
         print(f"fastrec: {error}", file=sys.stderr)
         raise typer.Exit(130 if isinstance(error, Stopped) else 1) from None

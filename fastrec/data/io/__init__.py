@@ -1,0 +1,1 @@
+"""Readers. Each turns one format into blocks of text cells."""

@@ -1,0 +1,119 @@
+"""Finds the files that a path stands for, and opens them decompressed."""
+
+import contextlib
+import glob
+import io
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from smart_open.compression import compression_wrapper
+
+from fastrec.data import DataError
+
+STANDARD_INPUT = Path("-")
+
+# The first bytes of each compressed format, and smart_open's name for it.
+_COMPRESSIONS = {
+    rb"\x1f\x8b": ".gz",
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": ".bz2",
+    rb"\xfd7zXZ": ".xz",
+    rb"\x28\xb5\x2f\xfd": ".zst",
+    rb"\x04\x22\x4d\x18": ".lz4",
+}
+
+
+def find_files(name: str | os.PathLike) -> list[Path]:
+    """A file or pipe itself, the files in a folder, or those that match a pattern like `*.csv`."""
+    path = Path(name)
+    if path.is_dir():
+        # Spark and Hadoop leave markers and checksums, such as _SUCCESS, beside their parts.
+        found = [
+            file
+            for file in sorted(path.rglob("*"), key=natural_order)
+            if file.is_file()
+            and not any(part.startswith(("_", ".")) for part in file.relative_to(path).parts)
+        ]
+        if not found:
+            raise DataError(f"the folder {path} has no data files")
+        return found
+    if path == STANDARD_INPUT or path.exists():
+        return [path]
+    matches = sorted(glob.glob(os.fspath(name), recursive=True), key=natural_order)
+    if not matches:
+        raise DataError(f"{path} is not a file")
+    return list(dict.fromkeys(file for match in matches for file in find_files(match)))
+
+
+def natural_order(name: object) -> str:
+    """A sort key that puts part-2 before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(name))
+
+
+@contextlib.contextmanager
+def open_binary(path: Path) -> Iterator[IO[bytes]]:
+    """The file's content as a seekable stream. Its first bytes tell how it is compressed."""
+    with contextlib.ExitStack() as stack:
+        with _explained(path):
+            file = (
+                sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
+            )
+            if path == STANDARD_INPUT or not file.seekable():
+                copy = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(file, copy)
+                file = copy
+            file.seek(0)
+            start = file.read(10)
+            file.seek(0)
+            if start.startswith(b"PK\x03\x04"):
+                file = stack.enter_context(_only_member(path, zipfile.ZipFile(file)))
+            for signature, compression in _COMPRESSIONS.items():
+                if re.match(signature, start):
+                    file = stack.enter_context(compression_wrapper(file, "rb", compression))
+        yield io.BufferedReader(_ExplainedReader(path, file))
+
+
+def _only_member(path: Path, archive: zipfile.ZipFile) -> IO[bytes]:
+    names = [name for name in archive.namelist() if name[-1] != "/" and "__MACOSX" not in name]
+    if "xl/workbook.xml" in names:
+        raise DataError(f"{path} is an Excel workbook; save the sheet as CSV")
+    if len(names) != 1:
+        raise DataError(f"{path} is an archive of {len(names)} files; unpack it, and name one")
+    return archive.open(names[0])
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise
+    except Exception as error:  # each decompressor has exceptions of its own
+        raise DataError(f"{path} cannot be read: {error}") from None
+
+
+class _ExplainedReader(io.RawIOBase):
+    """Raises `DataError` when a read fails, as it does on a download that was cut off."""
+
+    def __init__(self, path: Path, file: Any) -> None:
+        self._path, self._file = path, file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _explained(self._path):
+            return self._file.readinto(buffer)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with _explained(self._path):
+            return self._file.seek(offset, whence)
