@@ -3,7 +3,7 @@
 `sizes`, `widths`, `mode`, `sparse` and the values are those of `nn.FieldEmbedding`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -56,10 +56,12 @@ class FM(nn.Module):
     def reset_parameters(self) -> None:
         nn.init.zeros_(self.bias)
 
-    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
-        table = self.embedding
+    def forward(
+        self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
+    ) -> Tensor:
+        table, options = self.embedding, self.embedding.options(widths)
         return self.bias + self._score(
-            ids, table.weight, table.sizes, values, linear=self.linear.weight, **table.options()
+            ids, table.weight, table.sizes, values, linear=self.linear.weight, **options
         )
 
 
@@ -103,7 +105,9 @@ class DeepFM(FM):
         self.mlp = MLP(inputs, hidden, 1, dropout=dropout, batch_norm=batch_norm, **like)
         self.mlp.layers[-1].register_parameter("bias", None)  # w₀ is the model's own
 
-    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
-        f = self.embedding(ids, values)
-        shallow = self.bias + self.linear(ids, values).sum((1, 2)) + ops.fm(f)
+    def forward(
+        self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
+    ) -> Tensor:
+        f = self.embedding(ids, values, widths)
+        shallow = self.bias + self.linear(ids, values, widths).sum((1, 2)) + ops.fm(f)
         return shallow + self.mlp(f.flatten(1)).squeeze(1)

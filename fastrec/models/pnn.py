@@ -1,7 +1,7 @@
 """The product-based neural network of Qu et al. 2016."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -56,8 +56,10 @@ class PNN(nn.Module):
         """The output's."""
         return list(self.mlp.parameters())[-1]
 
-    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
-        return self.mlp(self.product(self.embedding(ids, values))).squeeze(1)
+    def forward(
+        self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
+    ) -> Tensor:
+        return self.mlp(self.product(self.embedding(ids, values, widths))).squeeze(1)
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
         """Also takes a state whose `mlp` is a plain `nn.Sequential`, linear at 1, 4, 7, …."""

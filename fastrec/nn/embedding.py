@@ -1,7 +1,7 @@
 """One embedding table for all categorical fields."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +19,8 @@ class FieldEmbedding(nn.Module):
     Field i takes the ids 0 to `sizes[i] - 1`. With `widths`, it has `widths[i]` adjacent columns of
     ids, and gives their `"sum"` or `"mean"`; where it has several, -1 is an empty slot. `values`
     has the shape of the ids and scales each entry. With `sparse=True` the table's gradient is a
-    sparse tensor, for `fastrec.optim`.
+    sparse tensor, for `fastrec.optim`. A call's own `widths` replace the layer's for that call, so
+    that a batch needs padding only to its own longest lists.
 
     >>> FieldEmbedding([3, 5], dim=4, widths=[1, 3])(torch.tensor([[2, 4, 0, -1]])).shape
     torch.Size([1, 2, 4])
@@ -60,12 +61,15 @@ class FieldEmbedding(nn.Module):
         nn.init.normal_(self.weight, std=self.INITIAL_STD)
         self.offsets.copy_(torch.tensor([0, *itertools.accumulate(self.sizes)]))
 
-    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
-        return ops.lookup(ids, self.weight, self.sizes, values, **self.options())
+    def forward(
+        self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
+    ) -> Tensor:
+        return ops.lookup(ids, self.weight, self.sizes, values, **self.options(widths))
 
-    def options(self) -> dict[str, Any]:
+    def options(self, widths: Sequence[int] | None = None) -> dict[str, Any]:
         """What `ops.lookup`, `ops.lookup_fm` and `ops.lookup_ffm` need to know of this table."""
-        return {"widths": self.widths, "mode": self.mode, "sparse": self.sparse}
+        widths = self.widths if widths is None else widths
+        return {"widths": widths, "mode": self.mode, "sparse": self.sparse}
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
         stored = state.get(f"{prefix}offsets")
