@@ -87,7 +87,8 @@ def terms(
     wide = len(sizes) < ids.shape[1]
     if wide:
         rows = fill_empty(rows.where(~empty, EMPTY))
-    if table.requires_grad and torch.is_grad_enabled() and not sparse:
+    # A trace must not depend on the grad mode, since it is checked against one without gradients.
+    if table.requires_grad and not sparse and (torch.is_grad_enabled() or torch.jit.is_tracing()):
         table = table.to(accumulator(table))  # so that its gradient is summed unrounded
     vectors = torch.nn.functional.embedding(rows, table, sparse=sparse).to(accumulator(table))
     if wide:
