@@ -3,20 +3,39 @@
 import contextlib
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated
 
 import typer
 
 from fastrec.cli.common import Device, Json, explained, print_scores, print_table
 from fastrec.cli.progress import Shown
 from fastrec.train import ModelError, load
-from fastrec.train.folder import replacing
+from fastrec.train.checkpoint.output import open_output
 from fastrec.train.reviews import ReviewModel
 from fastrec.train.settings import SettingError
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="What `train --out` wrote.")]
 Data = Annotated[Path, typer.Argument(help="Rows in any format that `train` reads.")]
+
+
+@contextlib.contextmanager
+def _open_scores(
+    out: Path | None, inputs: list[Path], model: Path, overwrite: bool
+) -> Iterator[IO[bytes]]:
+    """Opens the file `out`, or else standard output."""
+    try:
+        if out is None:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        else:
+            with open_output(out, inputs=inputs, model=model, overwrite=overwrite) as file:
+                yield file
+    except BrokenPipeError:
+        raise  # as after `| head`, which Typer ends quietly
+    except OSError as error:
+        raise SettingError(f"cannot write {out or 'the scores'}: {error.strerror}") from None
 
 
 def predict(
@@ -27,21 +46,11 @@ def predict(
     device: Device = "cpu",
 ) -> None:
     """Write a click probability, or a rating, for each row: one a line, in the rows' order."""
-    with explained():
-        if out and out.exists() and not (overwrite and out.is_file()):
-            raise SettingError(f"{out} exists; --overwrite replaces it, if it is a plain file")
-        if out and out.exists() and out.samefile(data):
-            raise SettingError(f"{out} is the data to score; give --out another file")
-        pieces = load(folder, device, Shown()).stream(data)
-        try:
-            with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file:
-                for scores in pieces:
-                    file.write("".join(map("{:.8g}\n".format, scores.tolist())).encode())
-                file.flush()
-        except BrokenPipeError:
-            raise  # as after `| head`, which Typer ends quietly
-        except OSError as error:
-            raise SettingError(f"cannot write {out or 'the scores'}: {error.strerror}") from None
+    from fastrec.data.io.files import find_files  # synthetic rows train without smart_open
+
+    with explained(), _open_scores(out, find_files(data), folder, overwrite) as file:
+        for scores in load(folder, device, Shown()).stream(data):
+            file.write("".join(map("{:.8g}\n".format, scores.tolist())).encode())
 
 
 def evaluate(

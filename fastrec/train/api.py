@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrec.train import folder, reviews, tables
+from fastrec.train import checkpoint, reviews, tables
 from fastrec.train.loop import Watcher
 from fastrec.train.run import Result, Run
 from fastrec.train.settings import SETTINGS, SettingError
@@ -50,8 +50,8 @@ def train(
     }.items():
         if data is None and value is not None:
             raise SettingError(f"--{option} needs DATA to train on")
-    run = Run(model, given, watcher or Watcher())
-    return (reviews if model == "deepconn" else tables).train(run, data, validation, test)
+    with Run(model, given, watcher or Watcher(), sources=[data, validation, test]) as run:
+        return (reviews if model == "deepconn" else tables).train(run, data, validation, test)
 
 
 def load(
@@ -59,7 +59,7 @@ def load(
 ) -> tables.TableModel | reviews.ReviewModel:
     """The model in a folder that `train` wrote. No code in it is run."""
     where, watcher = find_device(device), watcher or Watcher()
-    saved = folder.read(Path(path), skip=("latest", "optimizer"))
+    saved = checkpoint.read(Path(path), skip=("latest", "optimizer"))
     with saved.trusted():
         kind = reviews.ReviewModel if saved.config["model"] == "deepconn" else tables.TableModel
         if not saved.config["finished"]:

@@ -2,25 +2,25 @@
 
 import csv
 import io
-from pathlib import Path
 from typing import Any
 
-from fastrec.train.folder import replacing
+from fastrec.train.checkpoint import Writer
+from fastrec.train.checkpoint.ownership import HISTORY, PICTURE, PICTURE_SOFTWARE
 from fastrec.train.loop import Progress
 
-TABLE, PICTURE = "history.csv", "learning-curve.png"
 NAMES = {"auc": "AUC", "logloss": "log loss", "mse": "MSE"}
 
 
-def write_table(folder: Path, history: list[dict[str, Any]]) -> None:
-    writer = csv.DictWriter(text := io.StringIO(), history[0] if history else ["epoch"])
-    writer.writeheader()
-    writer.writerows(history)
-    with replacing(folder / TABLE) as file:
-        file.write(text.getvalue().encode())
+def write_table(writer: Writer, history: list[dict[str, Any]]) -> None:
+    """Writes the table, and removes the picture, which is now out of date."""
+    table = csv.DictWriter(text := io.StringIO(), history[0] if history else ["epoch"])
+    table.writeheader()
+    table.writerows(history)
+    writer.update(HISTORY, text.getvalue().encode())
+    writer.update(PICTURE, None)
 
 
-def draw(folder: Path, progress: Progress, title: str) -> None:
+def draw(writer: Writer, progress: Progress, title: str) -> None:
     from matplotlib.figure import Figure  # slow to import
     from matplotlib.ticker import MaxNLocator
 
@@ -39,5 +39,6 @@ def draw(folder: Path, progress: Progress, title: str) -> None:
         axes.axvline(progress.best_epoch, color="grey", linestyle=":", label="kept")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.legend()
-    with replacing(folder / PICTURE) as file:
-        figure.savefig(file, format="png", dpi=120)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=120, metadata={"Software": PICTURE_SOFTWARE})
+    writer.update(PICTURE, picture.getvalue())

@@ -17,8 +17,8 @@ from fastrec.data.reviews import Reviews, read_reviews
 from fastrec.data.synthetic import synthetic_reviews
 from fastrec.models import DeepCoNN
 from fastrec.train import ratings, state
+from fastrec.train.checkpoint import Saved
 from fastrec.train.experiment import Experiment
-from fastrec.train.folder import Saved
 from fastrec.train.loop import Tensors, Trainer, Watcher, outputs, predict
 from fastrec.train.objective import Scores
 from fastrec.train.recommender import Recommender

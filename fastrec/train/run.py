@@ -7,16 +7,18 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fastrec import backend
+from fastrec.data import DataError
+from fastrec.data.messages import option, plural
 from fastrec.data.options import Columns, ReviewColumns, Split
 from fastrec.data.rows import AnyRows
-from fastrec.train import folder, history, state
-from fastrec.train.folder import ModelError, Saved
+from fastrec.train import checkpoint, history, state
+from fastrec.train.checkpoint import ModelError, Saved
 from fastrec.train.loop import Keeper, Progress, Tensors, Trainer, Watcher
 from fastrec.train.settings import (
     SETTINGS,
@@ -63,9 +65,15 @@ class Result:
 
 
 class Run(Keeper):
-    """`resumed` is the save of this very run, and `origin` the model that new data adds to."""
+    """A context manager that holds the lock on the `out` folder while the run lasts.
 
-    def __init__(self, kind: str, given: dict[str, Any], watcher: Watcher) -> None:
+    `sources` are the data as the caller gave it; files among them are never replaced.
+    `resumed` is the save of this very run, and `origin` the model that new data adds to.
+    """
+
+    def __init__(
+        self, kind: str, given: dict[str, Any], watcher: Watcher, sources: Sequence[Any] = ()
+    ) -> None:
         known = known_options(kind)
         if unknown := given.keys() - set(known):
             raise TypeError(f"{kind} has no option {min(unknown)!r}; it has {', '.join(known)}")
@@ -76,31 +84,55 @@ class Run(Keeper):
         self.team = Team.join(self.device)
         self.watcher = Watcher() if self.team.rank else watcher
         self.out = None if self.place.out is None else Path(self.place.out)
-        self._find_saves()
-        self.options = defaults(kind) | self._earlier_options() | self.given
-        self.seed, self._stop, self._saved_at = self.options["seed"], False, time.monotonic()
+        self._sources = [*sources, given.get("vectors")]
+        self._writer: checkpoint.Writer | None = None  # only the first process has one
+        self._stop, self._saved_at = False, time.monotonic()
         self.contents: dict[str, Any] = {}  # the model's own files, and its part of the config
         self.config: dict[str, Any] = {}
         self.extra_tensors: Callable[[Trainer], dict[str, Tensors]] = lambda _: {}
 
+    def __enter__(self) -> "Run":
+        with contextlib.ExitStack() as stack:
+            if self.out:
+                self._lock_folder(self.out, stack)
+            self._find_saves()
+            self.options = defaults(self.kind) | self._earlier_options() | self.given
+            self.seed = self.options["seed"]
+            self._held = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def _lock_folder(self, out: Path, stack: contextlib.ExitStack) -> None:
+        """Locks in the first process. If that is refused, every process raises the error."""
+        refusal = None
+        if self.team.rank == 0:
+            try:
+                inputs = [file for source in self._sources for file in _files(source)]
+                self._writer = stack.enter_context(checkpoint.Writer(out, inputs))
+            except ModelError as error:
+                refusal = str(error)
+        if refusal := self.team.gather(refusal)[0]:
+            raise ModelError(refusal)
+
     def _find_saves(self) -> None:
         place, out = self.place, self.out
+        resume, overwrite = option("resume", True), option("overwrite", True)
         if out is None and (place.resume or place.overwrite):
-            raise SettingError("--resume and --overwrite need --out, the model's folder")
-        self._writer = out and folder.Writer(out)
+            raise SettingError(f"{resume} and {overwrite} need {option('out')}, the model's folder")
         self._in_place = bool(out and place.start and Path(place.start).resolve() == out.resolve())
-        resumed = out and place.resume and (out / folder.MANIFEST).exists()
-        for name in (folder.MANIFEST, history.TABLE, history.PICTURE):
-            if out and not (resumed or place.overwrite) and (out / name).exists():
-                raise ModelError(
-                    f"{out} already has a {name}; give --resume to go on with that run, "
-                    "--overwrite to replace it, or another folder"
-                )
-        self.resumed = self._read(out) if out and resumed else None
+        has_model = out and (out / checkpoint.MANIFEST).exists()
+        if has_model and not (place.resume or place.overwrite):
+            raise ModelError(
+                f"{out} already has a {checkpoint.MANIFEST}; give {resume} to go on with that run, "
+                f"{overwrite} to replace it, or another folder"
+            )
+        self.resumed = self._read(out) if out and has_model and place.resume else None
         self.origin = self._read(Path(place.start)) if place.start and not self.resumed else None
 
     def _read(self, path: Path) -> Saved:
-        saved = folder.read(path)
+        saved = checkpoint.read(path)
         with saved.trusted():
             kind = saved.config["model"]
         if kind != self.kind:
@@ -120,9 +152,8 @@ class Run(Keeper):
     ) -> None:
         for name, value in options.items():
             if name not in free and value != (old := saved.config["options"].get(name)):
-                option = "--" + name.replace("_", "-")
-                was = f"no {option}" if old is None else f"{option} {old}"
-                raise ModelError(f"the model in {saved.path} has {was}, not {value}; {why}")
+                was = f"no {option(name)}" if old is None else option(name, old)
+                raise ModelError(f"the model in {saved.path} has {was}, not {value!r}; {why}")
 
     @property
     def saved(self) -> Saved | None:
@@ -141,11 +172,13 @@ class Run(Keeper):
                 self.origin, self.resumed = self.resumed, None  # it died before its first save
             elif not same:
                 raise ModelError(
-                    f"the run in {self.out} had other data; repeat its command with --resume, or "
-                    "learn from new data with --from, and --overwrite or another --out"
+                    f"the run in {self.out} had other data; repeat its command with "
+                    f"{option('resume', True)}, or learn from new data with {option('start')}, "
+                    f"and {option('overwrite', True)} or another {option('out')}"
                 )
             else:
-                self._expect_same(self.resumed, self.options, STOPPING, "--resume needs the same")
+                why = f"{option('resume', True)} needs the same"
+                self._expect_same(self.resumed, self.options, STOPPING, why)
         own = digest, self.options, self.saved and self.saved.config["progress"]
         if any(other != own for other in self.team.gather(own)):
             raise ModelError("the processes differ in their data, options or saved model")
@@ -184,10 +217,10 @@ class Run(Keeper):
         return self.out is not None and (self._stop or late)
 
     def save(self, trainer: Trainer) -> None:
-        if not self._writer:
+        if not self.out:
             return
         stop = any(self.team.gather(self._stop))
-        if self.team.rank == 0:
+        if self._writer:
             files = state.capture(trainer) | self.extra_tensors(trainer)
             config = {"model": self.kind, "options": self.options, "finished": trainer.finished}
             config |= self.config | {"progress": dataclasses.asdict(trainer.progress)}
@@ -197,15 +230,13 @@ class Run(Keeper):
         self._saved_at = time.monotonic()
         if stop:
             self.team.gather(None)  # torchrun ends all when one has left
-            raise Stopped(f"stopped, and saved to {self.out}; go on with --resume")
+            raise Stopped(f"stopped, and saved to {self.out}; go on with {option('resume', True)}")
 
     def _show(self, progress: Progress, draw: bool) -> None:
-        if self.out and self._writer and self.team.rank == 0:
-            with self._writer.explained():
-                history.write_table(self.out, progress.history)
-                (self.out / history.PICTURE).unlink(missing_ok=True)
-                if draw and progress.history:
-                    history.draw(self.out, progress, TITLES[self.kind])
+        if self._writer:
+            history.write_table(self._writer, progress.history)
+            if draw and progress.history:
+                history.draw(self._writer, progress, TITLES[self.kind])
 
     @contextlib.contextmanager
     def _stopping_cleanly(self) -> Iterator[None]:
@@ -230,8 +261,8 @@ class Run(Keeper):
 
     def introduce(self, data: Any, sizes: list[int], detail: str = "") -> None:
         self.watcher.say(
-            f"{data.description}: {sizes[0]:,} rows to train on, {sizes[1]:,} to validate on, "
-            f"{sizes[2]:,} to test on{detail}"
+            f"{data.description}: {plural(sizes[0], 'row')} to train on, "
+            f"{sizes[1]:,} to validate on, {sizes[2]:,} to test on{detail}"
         )
         width = min(30, max(map(len, data.columns), default=0))
         for line in [*(f"  {n:<{width}}  {how}" for n, how in data.columns.items()), *data.notes]:
@@ -256,6 +287,20 @@ class Run(Keeper):
             "best_epoch": trainer.progress.best_epoch,
             "out": self.out and str(self.out),
         }
+
+
+def _files(source: Any) -> list[Path]:
+    """The files that a path, a pattern, or a list of them stands for. Data in memory has none."""
+    if isinstance(source, list | tuple) and all(isinstance(x, str | os.PathLike) for x in source):
+        return [file for path in source for file in _files(path)]
+    if not isinstance(source, str | os.PathLike):
+        return []
+    from fastrec.data.io.files import find_files  # synthetic rows train without smart_open
+
+    try:
+        return find_files(source)
+    except (DataError, OSError):  # the reader will report it
+        return []
 
 
 def _as_stored(value: Any) -> Any:

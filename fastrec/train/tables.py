@@ -17,7 +17,7 @@ from fastrec.data.rows import FileRows
 from fastrec.data.synthetic import synthetic_clicks
 from fastrec.train import linear, state
 from fastrec.train.average import Average
-from fastrec.train.folder import Saved
+from fastrec.train.checkpoint import Saved
 from fastrec.train.loop import Trainer, Watcher, outputs
 from fastrec.train.objective import Objective, Scores
 from fastrec.train.room import built_if_it_fits

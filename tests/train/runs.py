@@ -6,7 +6,7 @@ import signal
 import torch
 
 from fastrec.data.synthetic import synthetic_reviews
-from fastrec.train import Watcher, folder
+from fastrec.train import Watcher, checkpoint
 from tests.data.tables import columns, shop
 
 TABLE_MODELS = ["pnn", "fm", "ffm", "deepfm"]
@@ -33,7 +33,7 @@ def small(model):
 
 def tensors(path):
     """Every saved tensor."""
-    files = folder.read(path).files
+    files = checkpoint.read(path).files
     names = ("weights", "latest", "optimizer", "blend")
     return {(name, key): value for name in names for key, value in files.get(name, {}).items()}
 

@@ -35,7 +35,7 @@ def test_a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one(tmp_path,
 def test_resuming_takes_more_epochs_but_no_other_change(tmp_path):
     options = small("pnn") | {"out": tmp_path / "m", "resume": True}
     train("pnn", **options | {"epochs": 1, "seed": 5})
-    with pytest.raises(ModelError, match="has --batch-size 64, not 32"):
+    with pytest.raises(ModelError, match="has batch_size=64, not 32"):
         train("pnn", **options | {"batch_size": 32})
     with pytest.raises(ModelError, match="had other data"):
         train("pnn", **options | {"data": columns(shop(seed=1))})

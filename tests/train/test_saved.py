@@ -13,7 +13,7 @@ import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
 from fastrec.data import DataError
-from fastrec.train import Diverged, ModelError, Watcher, folder, load, train
+from fastrec.train import Diverged, ModelError, Watcher, checkpoint, load, train
 from fastrec.train.objective import Objective
 from tests.data.tables import columns, save, shop
 from tests.train.runs import TABLE_MODELS, assert_same, review_table, small
@@ -126,7 +126,7 @@ def test_auc_with_ties_and_with_more_scores_than_are_kept_apart():
 
 def test_a_model_is_never_overwritten_unasked(model, original):
     for options in ({}, {"start": model}):
-        with pytest.raises(ModelError, match=r"already has a model\.json; give --resume"):
+        with pytest.raises(ModelError, match=r"already has a model\.json; give resume=True"):
             train("fm", **small("fm"), out=model, **options)
     with pytest.raises(Diverged, match="of epoch 1; try a lower learning rate"):
         train("fm", **small("fm"), out=model, overwrite=True, learning_rate=1e30)
@@ -153,7 +153,7 @@ def test_a_full_disk_leaves_the_last_model_whole(model, original, existing):
         model if existing else model.with_name("new"),
         resource.getrlimit(resource.RLIMIT_FSIZE),
     )
-    before, write = set(model.parent.rglob("*")), folder.Writer.write
+    before, write = set(model.parent.rglob("*")), checkpoint.Writer.write
 
     def without_room(*arguments):
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, usual[1]))
@@ -163,7 +163,7 @@ def test_a_full_disk_leaves_the_last_model_whole(model, original, existing):
             resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
     with (
-        mock.patch.object(folder.Writer, "write", without_room),
+        mock.patch.object(checkpoint.Writer, "write", without_room),
         pytest.raises(ModelError, match=r"cannot save to .*too large"),
     ):
         train("pnn", **small("pnn"), out=out, overwrite=True)
@@ -200,9 +200,10 @@ def test_a_newer_or_foreign_model_is_refused(model, change, message):
 
 
 def test_parts_that_do_not_fit_are_refused(model):
-    files = folder.read(model).files
+    files = checkpoint.read(model).files
     files["config"]["options"]["dim"] += 1
     names = {name: "config.json" if name == "config" else f"{name}.safetensors" for name in files}
-    folder.Writer(model).write({names[name]: content for name, content in files.items()})
+    with checkpoint.Writer(model) as writer:
+        writer.write({names[name]: content for name, content in files.items()})
     with pytest.raises(ModelError, match="damaged: its parts do not fit"):
         load(model)

@@ -1,0 +1,67 @@
+"""The file `model.json`, which names a model's current save and the checksums of its files."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+FORMAT, VERSION = "fastrec model", 1
+MANIFEST = "model.json"
+SAVE_NAME = re.compile(r"fastrec-save-(\d+)")
+_FILE_NAME = re.compile(r"[a-z]+\.(json|safetensors)")
+
+
+class ModelError(ValueError):
+    """A model cannot be loaded or saved. The message says why."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`save` is the name of a subfolder, and `checksums` has the SHA-256 of each file in it.
+
+    Both are empty if the format version is newer than this code knows.
+    """
+
+    save: str
+    checksums: dict[str, str]
+    version: int = VERSION
+
+    @classmethod
+    def parse(cls, text: bytes | str | None) -> "Manifest | None":
+        """Returns None for anything that fastrec did not write."""
+        try:
+            fields = json.loads(text or "")
+            if fields["format"] != FORMAT or fields["version"] < 1:
+                return None
+            if fields["version"] > VERSION:
+                return cls("", {}, fields["version"])
+            save, checksums = fields["save"], dict(fields["sha256"])
+            named = SAVE_NAME.fullmatch(save) and all(map(_FILE_NAME.fullmatch, checksums))
+        except (ValueError, LookupError, TypeError):
+            return None
+        if not named or "config.json" not in checksums:
+            return None
+        return cls(save, checksums, fields["version"])
+
+    def text(self) -> str:
+        fields = {"version": self.version, "save": self.save, "sha256": self.checksums}
+        return json.dumps({"format": FORMAT} | fields, indent=2)
+
+
+def manifest_bytes(folder: Path) -> bytes | None:
+    """The content of the folder's `model.json`, if it has one."""
+    return (folder / MANIFEST).read_bytes() if (folder / MANIFEST).is_file() else None
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """The folder's manifest, if it has one that fastrec wrote."""
+    return Manifest.parse(manifest_bytes(folder))
+
+
+def checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()
