@@ -1,10 +1,7 @@
 """Word vectors for a vocabulary: from a word2vec or GloVe file, or trained on the reviews."""
 
-import lzma
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +12,6 @@ from fastrec.data.words import UNKNOWN, Vocabulary, fold
 
 # Vectors from a small corpus crowd into a few directions. Each one's spread gets this power.
 EVENNESS = 0.3
-DENSEST = 100  # numbers in a byte; far more than any compressed file of real vectors has
 
 
 def train_vectors(
@@ -26,54 +22,24 @@ def train_vectors(
     known = [[word for word in text if word in vocabulary.ids] for text in texts]
     # More workers would make the result depend on their timing.
     model = Word2Vec(known, vector_size=dim, min_count=1, seed=seed, workers=1)
-    return _table(model.wv, vocabulary, seed)[0]
+    vectors = zip(model.wv.index_to_key, model.wv.vectors, strict=True)
+    return _table(*_select(vectors, vocabulary), vocabulary, seed)
 
 
 def read_vectors(path: Path, vocabulary: Vocabulary, seed: int) -> tuple[Tensor, int]:
-    """The table, and how many of the vocabulary's words the file has. `.bin` files are binary."""
-    if not path.is_file():
+    """The table, and how many of the vocabulary's words the file has. Only those are held."""
+    # Models of synthetic rows train without smart_open, which this module needs.
+    from fastrec.data.io.vectors import stream_vectors, unreadable
+
+    if path.is_dir() or not path.exists():
         raise DataError(f"{path} is not a file")
-    if path.suffix.lower() == ".zip":
-        raise DataError(f"{path} is an archive; unpack it, and name one of its files")
-    try:
-        found = _load(path)
-    except (
-        ValueError,
-        EOFError,
-        OSError,
-        NotImplementedError,
-        lzma.LZMAError,
-        zlib.error,
-    ) as error:
-        raise DataError(f"{path} cannot be read as word2vec or GloVe vectors: {error}") from None
-    except MemoryError:
-        raise DataError(f"{path} has more vectors than memory holds") from None
-    table, matched = _table(found, vocabulary, seed)
-    if not matched:
+    with np.errstate(over="ignore", invalid="ignore"):  # such numbers are refused just below
+        found, mean = _select(stream_vectors(path), vocabulary)
+    if not np.isfinite(mean).all():
+        raise unreadable(path, "some of its numbers are not finite")
+    if not found:
         raise DataError(f"{path} has none of the reviews' words")
-    return table, matched
-
-
-def _load(path: Path) -> Any:
-    """gensim allocates what a header claims before it reads on, so the claim is checked first."""
-    import smart_open
-    from gensim.models import KeyedVectors
-
-    name = str(path.resolve())
-    with smart_open.open(name, "rb") as file:
-        first = file.readline(1 << 20).split()
-    counted = len(first) == 2 and first[1].isdigit()  # GloVe files have no such line
-    count, dim = map(int, first) if counted else (1, len(first) - 1)
-    if min(count, dim) < 1:
-        raise ValueError("line 1 has neither their count and size, nor a word and its numbers")
-    if count * dim > DENSEST * (size := path.stat().st_size):
-        raise ValueError(f"line 1 claims {count:,} of size {dim:,}, but there are {size:,} bytes")
-    found = KeyedVectors.load_word2vec_format(
-        name, binary=".bin" in path.suffixes, no_header=not counted, unicode_errors="replace"
-    )
-    if not np.isfinite(found.vectors.mean(0)).all():
-        raise ValueError("some of its numbers are not finite")
-    return found
+    return _table(found, mean, vocabulary, seed), len(found)
 
 
 def random_vectors(count: int, dim: int, seed: int) -> np.ndarray:
@@ -83,19 +49,32 @@ def random_vectors(count: int, dim: int, seed: int) -> np.ndarray:
     return table
 
 
-def _table(vectors: Any, vocabulary: Vocabulary, seed: int) -> tuple[Tensor, int]:
+def _select(
+    vectors: Iterable[tuple[str, np.ndarray]], vocabulary: Vocabulary
+) -> tuple[dict[int, np.ndarray], np.ndarray]:
+    """The vectors of the vocabulary's words by id, and the mean of all vectors, in one pass."""
+    found: dict[int, np.ndarray] = {}
+    total, count = np.zeros((), np.float32), 0
+    for word, vector in vectors:
+        total, count = total + vector, count + 1
+        id_ = vocabulary.ids.get(fold(word))
+        if id_ and id_ not in found:  # files list the commonest spelling first
+            found[id_] = vector.copy()  # a view would keep the reader's buffer alive
+    return found, total / count
+
+
+def _table(
+    found: dict[int, np.ndarray], mean: np.ndarray, vocabulary: Vocabulary, seed: int
+) -> Tensor:
     """Vectors are centred, evened out and scaled to length 1: one learning rate suits any source.
 
     Words without a vector get a random one, and the unknown word gets zeros.
     """
-    rows: dict[int, int] = {}
-    for row, word in enumerate(vectors.index_to_key):
-        if word and (id_ := vocabulary.ids.get(fold(word))):
-            rows.setdefault(id_, row)  # files list the commonest spelling first
-    table = random_vectors(len(vocabulary), vectors.vector_size, seed)
-    if rows:
-        found = vectors.vectors[list(rows.values())] - vectors.vectors.mean(0)
-        left, spread, right = np.linalg.svd(found, full_matrices=False)
-        found = left * spread**EVENNESS @ right
-        table[list(rows)] = found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)
-    return torch.from_numpy(table).float(), len(rows)
+    table = random_vectors(len(vocabulary), len(mean), seed)
+    if found:
+        centred = np.stack(list(found.values())) - mean
+        left, spread, right = np.linalg.svd(centred, full_matrices=False)
+        evened = left * spread**EVENNESS @ right
+        lengths = np.linalg.norm(evened, axis=1, keepdims=True)
+        table[list(found)] = evened / np.maximum(lengths, 1e-12)
+    return torch.from_numpy(table).float()

@@ -124,9 +124,7 @@ BAD_VECTORS = {
     "empty.vec": (b"", "line 1 has neither"),
     "words.txt": (b"good\nbad\n", "line 1 has neither"),
     "nan.txt": (b"good 1 2\nbad nan 1\n", "not finite"),
-    "glove.bin": (b"good 1 2\n", "cannot be read as word2vec"),
     "damaged.txt.gz": (gzip.compress(b"good 1 2\n")[:10] + b"\xff" * 40, "decompressing"),
-    "glove.zip": (b"PK", "unpack it"),
 }
 
 
