@@ -21,17 +21,9 @@ Data = Annotated[Path, typer.Argument(help="Rows in any format that `train` read
 
 
 @contextlib.contextmanager
-def _open_scores(
-    out: Path | None, inputs: list[Path], model: Path, overwrite: bool
-) -> Iterator[IO[bytes]]:
-    """Opens the file `out`, or else standard output."""
+def _write_errors_explained(out: Path | None) -> Iterator[None]:
     try:
-        if out is None:
-            yield sys.stdout.buffer
-            sys.stdout.buffer.flush()
-        else:
-            with open_output(out, inputs=inputs, model=model, overwrite=overwrite) as file:
-                yield file
+        yield
     except BrokenPipeError:
         raise  # as after `| head`, which Typer ends quietly
     except OSError as error:
@@ -48,9 +40,18 @@ def predict(
     """Write a click probability, or a rating, for each row: one a line, in the rows' order."""
     from fastrec.data.io.files import find_files  # synthetic rows train without smart_open
 
-    with explained(), _open_scores(out, find_files(data), folder, overwrite) as file:
-        for scores in load(folder, device, Shown()).stream(data):
-            file.write("".join(map("{:.8g}\n".format, scores.tolist())).encode())
+    with explained(), contextlib.ExitStack() as stack:
+        file: IO[bytes] = sys.stdout.buffer
+        if out:
+            output = open_output(out, inputs=find_files(data), model=folder, overwrite=overwrite)
+            with _write_errors_explained(out):
+                file = stack.enter_context(output)
+        pieces = load(folder, device, Shown()).stream(data)
+        with _write_errors_explained(out):
+            for scores in pieces:
+                file.write("".join(map("{:.8g}\n".format, scores.tolist())).encode())
+            file.flush()
+            stack.close()  # puts the file in place
 
 
 def evaluate(

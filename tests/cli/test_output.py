@@ -99,6 +99,12 @@ def test_a_failure_leaves_the_old_scores(here):
     assert sorted(os.listdir()) == ["model", "out", "rows.csv"]
 
 
+def test_only_a_failed_write_is_blamed_on_the_output(here):
+    assert "cannot write missing/out: No such file" in predict("--out", "missing/out").stderr
+    with mock.patch("fastrec.cli.saved.load", side_effect=PermissionError(13, "denied", "model")):
+        assert predict("--out", "out").stderr == "fastrec: model: denied\n"
+
+
 def test_a_file_system_without_hard_links(here):
     with mock.patch("os.link", side_effect=PermissionError):
         predict("--out", "out")
