@@ -68,6 +68,7 @@ class Experiment:
             lambda: ratings.build_deepconn(self.corpus, self.vectors, settings),
             torch.device(self.device),
             "lower --filters, --window, --latent or --dim",
+            optimizer_states=1,  # RMSprop's
         )
         return model, ratings.trainer_of(model, settings, self.seed)
 

@@ -201,6 +201,7 @@ class Trainer:
             self.expect_finite(scores[name] or 0, "the validation loss")
             if progress.best_loss is None or scores[name] < progress.best_loss:
                 progress.best_loss, progress.best_epoch = scores[name], progress.epoch
+                self.best = {}  # frees the old copy before the new one is made
                 self.best = {k: v.to("cpu", copy=True) for k, v in self.model.state_dict().items()}
         record = {
             "epoch": progress.epoch,

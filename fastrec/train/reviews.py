@@ -44,7 +44,8 @@ def _stored(saved: Saved) -> tuple[Library, Tensor]:
     with saved.trusted():
         library = Library.restored(saved.files["reviews"], saved.config["options"]["length"])
         tables = [v for k, v in saved.files["weights"].items() if k.endswith("embedding.weight")]
-        return library, tables[0] if tables else torch.zeros(len(library.vocabulary), 1)
+        # A view would keep the whole file of weights mapped in memory.
+        return library, tables[0].clone() if tables else torch.zeros(len(library.vocabulary), 1)
 
 
 def train(run: Run, data: Any, validation: Any, test: Any) -> Result:
@@ -99,7 +100,9 @@ def _fit(run: Run, experiment: Experiment, variant: str) -> tuple[DeepCoNN, Trai
 
     def blend(_: Trainer) -> dict[str, Tensors]:
         """For the weights that are about to be saved, which are stored without it."""
-        best = copy.deepcopy(model)
+        # The copy shares tensors that are neither weights nor buffers, such as initial vectors.
+        shared = {id(x): x for x in vars(model).values() if isinstance(x, Tensor)}
+        best = copy.deepcopy(model, shared)
         best.load_state_dict(trainer.best or model.state_dict())
         return {"blend": ratings.fit_blend(best, experiment.bias_model, corpus.validation)}
 

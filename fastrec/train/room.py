@@ -1,7 +1,11 @@
-"""Refuses a model that the machine could not hold, before any of it is allocated."""
+"""Refuses a model that the machine could not train, before any of it is allocated.
+
+tests/train/test_room.py compares the estimate with the measured peak of real runs.
+"""
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -9,16 +13,25 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from fastrec.data.messages import plural
+from fastrec.nn import FieldEmbedding
 from fastrec.train.settings import SettingError
 
-# Of each trained weight: itself, the optimizer's two averages, its own average, and its best.
-COPIES = 5
+# A kernel's workspace, for packed weights and partial gradients, in copies of its dense weight.
+WORKSPACE_COPIES = 2
+# For each id of a field: its entry in the saved vocabulary, and the linear baseline's state.
+BYTES_PER_ID = 80
+# The libraries' code, and what they allocate on first use.
+LIBRARY_BYTES = 250_000_000
+
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_PAGE_COUNTS = Path("/proc/self/statm")
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
 def memory(device: torch.device) -> int:
+    """The bytes that the GPU, or else the machine or container, has."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -27,13 +40,55 @@ def memory(device: torch.device) -> int:
     return total
 
 
-def built_if_it_fits(build: Callable[[], Model], device: torch.device, hint: str) -> Model:
+def _memory_in_use() -> int:
+    """The bytes that this process holds, less mapped files, which the system can drop."""
+    try:
+        _, resident, mapped, *_ = map(int, _PAGE_COUNTS.read_text().split())
+    except OSError:
+        return 0
+    return (resident - mapped) * os.sysconf("SC_PAGE_SIZE")
+
+
+def peak_memory(model: nn.Module, device: torch.device, optimizer_states: int = 2) -> int:
+    """Estimates the most bytes in use on `device` while `model` is trained and saved.
+
+    The model is on the meta device. The optimizer keeps `optimizer_states` tensors for each weight.
+    """
+    sparse = {module.weight for module in model.modules() if getattr(module, "sparse", False)}
+    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    # A weight that two modules share has two entries in a state_dict.
+    entries = Counter(weight for _, weight in model.named_parameters(remove_duplicate=False))
+    on_device = on_host = largest_dense = 0
+    for weight, count in entries.items():
+        copies = 1
+        if weight.requires_grad:
+            copies += 1 + optimizer_states  # its moving average, and the optimizer's state
+        if weight.requires_grad and weight not in sparse:
+            copies += 2 if distributed else 1  # its gradient, and DistributedDataParallel's bucket
+            largest_dense = max(largest_dense, weight.nbytes)
+        on_device += copies * weight.nbytes
+        # The best epoch's weights hold every entry, and saving copies the repeated ones again.
+        on_host += (count + count - 1) * weight.nbytes
+    on_device += WORKSPACE_COPIES * largest_dense
+    if device.type == "cuda":
+        return torch.cuda.memory_allocated(device) + on_device
+    tables = [module for module in model.modules() if isinstance(module, FieldEmbedding)]
+    on_host += BYTES_PER_ID * max((sum(table.sizes) for table in tables), default=0)
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # torchrun's, on this machine
+    return processes * (_memory_in_use() + LIBRARY_BYTES + on_device + on_host)
+
+
+def built_if_it_fits(
+    build: Callable[[], Model], device: torch.device, hint: str, optimizer_states: int = 2
+) -> Model:
+    """Builds the model on `device`, or raises an error that ends with `hint`."""
     with torch.device("meta"):
-        weights = list(build().parameters())
-    needed = sum(x.nbytes * (COPIES if x.requires_grad else 2) for x in weights)
-    if needed > (most := memory(device)):
+        model = build()
+    needed, available = peak_memory(model, device, optimizer_states), memory(device)
+    if needed > available:
+        weights = plural(sum(weight.numel() for weight in model.parameters()), "weight")
         raise SettingError(
-            f"a model of {sum(x.numel() for x in weights):,} weights takes {needed / 1e9:,.1f} GB "
-            f"to train, but {device} has {most / 1e9:,.1f} GB; {hint}"
+            f"a model of {weights} takes {needed / 1e9:,.1f} GB to train, but {device} has "
+            f"{available / 1e9:,.1f} GB; {hint}"
         )
     return build().to(device)

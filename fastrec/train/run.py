@@ -207,7 +207,7 @@ class Run(Keeper):
                     self.watcher.say(f"resuming at row {at.done:,} of epoch {at.epoch}")
                 else:
                     state.go_on(trainer, saved.files, growth(saved.files["weights"]))
-            del saved.files["latest"], saved.files["optimizer"]
+            del saved.files["weights"], saved.files["latest"], saved.files["optimizer"]
         with self._stopping_cleanly():
             trainer.fit(train, validation, self.watcher, self)
         self._show(trainer.progress, draw=True)

@@ -36,7 +36,11 @@ def resume(trainer: Trainer, files: Mapping[str, Tensors]) -> None:
 
 
 def go_on(trainer: Trainer, files: Mapping[str, Tensors], growth: Growth) -> None:
-    """From another run's best weights and its optimizer. New rows start with no momentum."""
+    """Starts from another run's best weights and its optimizer. New rows have no momentum.
+
+    Each part of `files` is emptied once it is used, so that this needs no more memory than a step.
+    """
+    trainer.average.means.clear()
     fresh, weights = trainer.model.state_dict(), files["weights"]
     for name, module in trainer.model.named_modules():
         if isinstance(module, FieldEmbedding):  # its other state is its sizes
@@ -46,8 +50,10 @@ def go_on(trainer: Trainer, files: Mapping[str, Tensors], growth: Growth) -> Non
     for name, (rows, _) in growth.items():
         weights[name] = torch.cat([weights[name], fresh[name][len(weights[name]) :].cpu()])[rows]
     trainer.model.load_state_dict(weights)
-    trainer.average.update(1)
+    weights.clear()
     _load_optimizer(trainer, files["optimizer"], growth)
+    files["optimizer"].clear()
+    trainer.average.restart()
 
 
 def _load_optimizer(trainer: Trainer, stored: Tensors, growth: Growth) -> None:
@@ -56,7 +62,9 @@ def _load_optimizer(trainer: Trainer, stored: Tensors, growth: Growth) -> None:
         name, _, part = key.rpartition("/")
         if name in growth and value.dim():
             rows, old = growth[name]
-            value = value[rows * old] * old[:, None]
+            value = value[rows * old].mul_(old[:, None])
+        elif growth:
+            value = value.clone()  # one view would keep the whole file mapped in memory
         by_name.setdefault(name, {})[part] = value
     names = {parameter: name for name, parameter in trainer.model.named_parameters()}
     order = [names[p] for group in trainer.optimizer.param_groups for p in group["params"]]
