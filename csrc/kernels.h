@@ -26,7 +26,8 @@ struct Kernels {
 
   // `packed` chooses the route through packed pairs (pairs.h) over the direct one.
   static void ipnn_forward(bool packed, View f, View theta, bool squared, View out);
-  static void ipnn_backward(bool packed, View grad, View f, View theta, View norm, View df,
+  // Returns true if `dtheta` lost digits to cancellation, and should be computed in float64.
+  static bool ipnn_backward(bool packed, View grad, View f, View theta, View norm, View df,
                             View dtheta);
 
   static void opnn_forward(bool packed, View f, View weight, View out, View sum);

@@ -146,11 +146,23 @@ void pairs_forward(const Form& form, const View& out, bool split, Finish finish)
   });
 }
 
+// Adds the terms of `count` rows, each times the sum of its row's diagonal terms, to sums[pair].
+template <class T>
+void add_trace_weighted(Index side, Block<T> terms, Index count, T* sums) {
+  Vec<T> trace{};
+  for (Index i = 0; i < side; ++i) trace += load(terms[i]);
+  trace = lane_numbers<T>() < static_cast<Bits<T>>(count) ? trace : Vec<T>{};
+  for (Index pair = 0; pair < pair_count(side); ++pair, sums += kLanes<T>) {
+    store(sums, load(sums) + trace * load(terms[pair]));
+  }
+}
+
 // One worker's part of the backward pass: the input gradient of `rows` if `weights` is given, and
-// their share of the weight gradient of `units` if `weight_sums` is.
+// their share of the weight gradient of `units` if `weight_sums` is. With that, it can also add
+// their trace-weighted terms to `term_sums`, which has a vector for each pair.
 template <class T, class Form>
 void pairs_backward_part(const Form& form, const RowBlocks<T>& blocks, Range rows, Range units,
-                         T* weights, T* weight_sums) {
+                         T* weights, T* weight_sums, T* term_sums) {
   const Panels<T> panels(pair_count(form.side), form.units);
   const Index grad_size = blocks.height * kPanelUnits;
   const Buffer<T> memory(blocks.terms_size + 2 * grad_size + form.scratch_size);
@@ -173,6 +185,7 @@ void pairs_backward_part(const Form& form, const RowBlocks<T>& blocks, Range row
       form.prepare(some, scratch);
       if (weights) form.input_grad(terms.at(0, b - first), some, scratch);
       if (weight_sums) form.terms(terms.at(0, b - first), scratch);
+      if (term_sums) add_trace_weighted(form.side, terms.at(0, b - first), some.size(), term_sums);
     }
     ahead = Lookahead(form.incoming(), rows.from(block.end, blocks.height));
     for (Index d = units.begin; weight_sums && d < units.end; d += kPanelUnits) {
@@ -184,9 +197,10 @@ void pairs_backward_part(const Form& form, const RowBlocks<T>& blocks, Range row
   }
 }
 
-// There is at least one row and one unit.
+// There is at least one row and one unit. With the weight gradient, `term_totals`[pair] can receive
+// the sum of all rows' trace-weighted terms.
 template <class T, class Form>
-void pairs_backward(const Form& form, bool for_input, bool for_weights) {
+void pairs_backward(const Form& form, bool for_input, bool for_weights, T* term_totals = nullptr) {
   const Panels<T> panels(pair_count(form.side), form.units);
   const RowBlocks<T> blocks(form);
   const Index workers = blocks.workers;
@@ -196,6 +210,12 @@ void pairs_backward(const Form& form, bool for_input, bool for_weights) {
   const Index parts =
       for_weights ? min(parts_for(form.rows, workers), max(1, budget / max(panels.size, 1))) : 0;
   const Buffer<T> weights(for_input ? panels.size : 0), sums(parts * panels.size);
+  const Index term_size = term_totals ? panels.pairs * kLanes<T> : 0;
+  const Buffer<T> term_sums(parts * term_size);
+  clear<T>(term_sums, parts * term_size);
+  const auto term_part = [&](Index part) {
+    return term_totals ? term_sums + part * term_size : nullptr;
+  };
   const bool together = for_input && parts >= workers;
   const auto rows = [&](Index part, Index of) { return share(form.rows, part, of, kLanes<T>); };
   if (for_input) {
@@ -203,7 +223,8 @@ void pairs_backward(const Form& form, bool for_input, bool for_weights) {
     const Index count = together ? parts : workers;
     parallel(count, [&](Index part) {
       pairs_backward_part<T>(form, blocks, rows(part, count), {0, form.units}, weights,
-                             together ? sums + part * panels.size : nullptr);
+                             together ? sums + part * panels.size : nullptr,
+                             together ? term_part(part) : nullptr);
     });
   }
   if (!for_weights) return;
@@ -211,10 +232,14 @@ void pairs_backward(const Form& form, bool for_input, bool for_weights) {
     const Index groups = min(max(1, workers / parts), ceil_div(form.units, kPanelUnits));
     parallel(parts * groups, [&](Index worker) {
       const Index part = worker / groups;
-      pairs_backward_part<T>(form, blocks, rows(part, parts),
-                             share(form.units, worker % groups, groups, kPanelUnits), nullptr,
-                             sums + part * panels.size);
+      pairs_backward_part<T>(
+          form, blocks, rows(part, parts), share(form.units, worker % groups, groups, kPanelUnits),
+          nullptr, sums + part * panels.size, worker % groups ? nullptr : term_part(part));
     });
+  }
+  add_parts<T>(term_sums, term_size, parts, term_size);
+  for (Index p = 0; term_totals && p < panels.pairs; ++p) {
+    term_totals[p] = sum_lanes(load(term_sums + p * kLanes<T>));
   }
   for_unit_vectors<T>(form, [&](Range units, T* scratch) {
     const Block<T> total = panels.at(sums, units.begin);

@@ -185,6 +185,53 @@ struct Theta {
   Block<T> at(Index unit) const { return panels.at(values, unit); }
 };
 
+// Whether the fields cancel in the units' projections, as when they share a large offset and each
+// row of theta sums to zero. `gram` is the packed sum of the rows' inner products. For each unit,
+// theta^T gram theta is compared with its diagonal part, and the ratios are averaged.
+template <class T>
+bool fields_cancel(const T* gram, const View& theta) {
+  const Index units = theta.size[0], fields = theta.size[1];
+  const Theta<T> weights(theta);
+  const Buffer<T> memory(fields * (fields + kPanelUnits));
+  const Block<T> square{memory, fields}, products{square[fields], kPanelUnits};
+  for (Index i = 0; i < fields; ++i) square[i][i] = gram[i];
+  for_distinct_pairs(
+      fields, [&](Index pair, Index i, Index j) { square[i][j] = square[j][i] = gram[pair]; });
+  Vec<T> ratios{};
+  for (Index first = 0; first < units; first += kPanelUnits) {
+    const Index count = min(kPanelUnits, units - first);
+    const Block<T> panel = weights.at(first);
+    multiply(as_is(square), panel, fields, count, fields, products, false);
+    for (Index d = 0; d < count; d += kLanes<T>) {
+      Vec<T> whole{}, diagonal{};
+      for (Index i = 0; i < fields; ++i) {
+        const Vec<T> weight = load(panel[i] + d);
+        whole += weight * load(products[i] + d);
+        diagonal += weight * weight * gram[i];
+      }
+      const auto real = (lane_numbers<T>() < static_cast<Bits<T>>(count - d)) & (diagonal > 0);
+      // Rounding can leave a sum that has cancelled completely below zero.
+      ratios += real ? diagonal / (whole < 0 ? -whole : whole) : Vec<T>{};
+    }
+  }
+  return kCancelled * sum_lanes(ratios) > units;
+}
+
+// Returns whether the fields cancel. The gradient of theta is then a small difference of large
+// inner products, and has lost digits that double precision would keep.
+template <class T>
+bool packed_backward(const SquareGrad& grad, const View& f, const View& theta, const View& df,
+                     const View& dtheta) {
+  const GramForm<T> form{{f}, theta, df, dtheta, grad};
+  if (!given(dtheta) || std::is_same_v<T, double>) {
+    pairs_backward<T>(form, given(df), given(dtheta));
+    return false;
+  }
+  const Buffer<T> gram(pair_count(form.side));
+  pairs_backward<T>(form, given(df), true, gram);
+  return fields_cancel<T>(gram, theta);
+}
+
 inline double direct_work(const View& f, const View& theta) {
   return double(f.size[0]) * width(f) * (whole_vectors<float>(theta.size[0]) + 2 * kMoveCost);
 }
@@ -310,7 +357,7 @@ void Kernels<kIsa>::ipnn_forward(bool packed, View f, View theta, bool squared, 
 }
 
 template <>
-void Kernels<kIsa>::ipnn_backward(bool packed, View grad, View f, View theta, View norm, View df,
+bool Kernels<kIsa>::ipnn_backward(bool packed, View grad, View f, View theta, View norm, View df,
                                   View dtheta) {
   const Index batch = f.size[0], fields = f.size[1], dim = f.size[2], units = theta.size[0];
   expect_floats("f", f, {batch, fields, dim});
@@ -319,7 +366,11 @@ void Kernels<kIsa>::ipnn_backward(bool packed, View grad, View f, View theta, Vi
   if (given(norm)) expect_floats("norm", norm, {batch, units});
   expect_optional_result("df", df, {batch, fields, dim});
   expect_optional_result("dtheta", dtheta, {units, fields});
-  if (batch == 0 || units == 0 || width(f) == 0) return write_zeros(df), write_zeros(dtheta);
+  if (batch == 0 || units == 0 || width(f) == 0) {
+    write_zeros(df), write_zeros(dtheta);
+    return false;
+  }
+  bool cancelled = false;
   const auto run = [&]<class T>(T) {
     static_assert(FewUnits<T>::kMostUnits <= kPanelUnits);
     const SquareGrad square{grad, norm};
@@ -328,9 +379,10 @@ void Kernels<kIsa>::ipnn_backward(bool packed, View grad, View f, View theta, Vi
       return FewUnits<T>(f, theta).backward(read, df, dtheta);
     }
     if (!packed) return direct_backward<T>(square, f, theta, df, dtheta);
-    pairs_backward<T>(GramForm<T>{{f}, theta, df, dtheta, square}, given(df), given(dtheta));
+    cancelled = packed_backward<T>(square, f, theta, df, dtheta);
   };
   with_precision(run, f, theta, grad, norm, df, dtheta);
+  return cancelled;
 }
 
 }  // namespace fastrec

@@ -1,11 +1,13 @@
 """What is particular to single operations: identities, and inputs that make sums cancel."""
 
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
 
 from fastrec import ops
+from fastrec.backend import current
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
 from tests.ops import oracles
 from tests.ops.table import ROUTES
@@ -51,6 +53,30 @@ def test_ipnn_is_accurate_where_fields_nearly_cancel(route, backend):
     theta = torch.tensor([[1.0, -1.0], [2.0, -2.0]])
     out = route(f.to(backend.device), theta.to(backend.device))
     assert_close([out], [route.reference(f.double(), theta.double())])
+
+
+@routes_of("ipnn")
+@pytest.mark.parametrize("shared_by", ["every row", "one row", "half the units"])
+def test_ipnn_gradients_where_fields_share_a_large_offset(route, backend, shared_by):
+    f, theta = torch.randn(24, 8, 16), torch.randn(20, 8)
+    f[slice(1) if shared_by == "one row" else slice(None)] += 100 * torch.randn(16).sign()
+    centered = theta[::2] if shared_by == "half the units" else theta
+    centered -= centered.mean(1, keepdim=True)
+    grad = torch.randn(24, 20)
+    if shared_by == "every row":
+        grad -= grad.mean(0)  # as after batch norm, which hides the offset in the summed products
+    inputs = [x.to(backend.device).requires_grad_() for x in (f, theta)]
+    assert_matches(route, route.reference, inputs, grad)
+
+
+@routes_of("ipnn", squared=True)
+def test_ipnn_backward_is_not_repeated_for_ordinary_embeddings(route, backend):
+    if not route.packed:
+        pytest.skip("only the packed C++ route is ever repeated")
+    f, theta = route.make(route.large[0])
+    with mock.patch.object(current, "kernels", wraps=current.kernels) as kernels:
+        evaluate(route, [f + 1, theta])
+    assert kernels.ipnn_backward.call_count == 1
 
 
 @routes_of("ipnn")

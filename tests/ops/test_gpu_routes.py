@@ -43,6 +43,14 @@ def test_a_packed_batch_too_large_for_scratch_goes_in_chunks(entry, device):
         assert_matches(entry, entry.reference, entry.make(sizes, device=device))
 
 
+def test_ipnn_finds_a_shared_offset_in_any_chunk_and_block_of_fields(device):
+    f, theta = torch.randn(21, 19, 4), torch.randn(5, 19)
+    f[-1] += 100
+    inputs = [f.to(device), (theta - theta.mean(1, keepdim=True)).to(device).requires_grad_()]
+    with mock.patch("fastrec.ops._triton_product.FREE_SCRATCH", 0):
+        assert_matches(ops.ipnn, lambda f, theta: (theta @ f).square().sum(2), inputs)
+
+
 def test_ipnn_in_float16_keeps_gradients_whose_inner_products_underflow(device):
     f = (torch.randn(9, 4, 8) / 10_000).to(device, torch.float16).requires_grad_()
     theta = torch.randn(5, 4).to(f).requires_grad_()

@@ -36,4 +36,15 @@ def backward(
     dtheta: Tensor | None,
 ) -> None:
     packed = prefers_packed(f, theta.shape[0], True)
-    current.kernels.ipnn_backward(packed, grad, f, theta, norm, df, dtheta)
+    inputs, gradients = (grad, f, theta, norm), (df, dtheta)
+    cancelled = current.kernels.ipnn_backward(packed, *inputs, *gradients)
+    if cancelled:
+        wide_gradients = _in_float64(gradients)
+        current.kernels.ipnn_backward(packed, *_in_float64(inputs), *wide_gradients)
+        for gradient, wide in zip(gradients, wide_gradients, strict=True):
+            if gradient is not None and wide is not None:
+                gradient.copy_(wide)
+
+
+def _in_float64(tensors: tuple[Tensor | None, ...]) -> list[Tensor | None]:
+    return [None if x is None else x.double() for x in tensors]

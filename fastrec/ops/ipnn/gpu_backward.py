@@ -76,6 +76,26 @@ def _backward_f(
     tl.store(df + offsets, total, inside[:, None] & (i < N)[None, :])
 
 
+@triton.jit
+def theta_tile(
+    grad, f, theta, norm, batch, d, i, first_step, stride,
+    grad_strides: tl.constexpr, f_strides: tl.constexpr, theta_strides: tl.constexpr,
+    N: tl.constexpr, M: tl.constexpr, D: tl.constexpr,
+    COLUMNS: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    """The gradient of theta[d, i], summed over every `stride`-th block of columns."""
+    total = tl.zeros((d.shape[0], i.shape[0]), tl.float32)
+    for step in range(first_step, tl.cdiv(batch.to(tl.int64) * M, COLUMNS), stride):
+        column = span(step, COLUMNS)
+        b, m = column // M, column % M
+        inside = b < batch
+        projection = _project(f, f_strides, theta, theta_strides, b, m, inside, d, N, D, PRECISION)
+        slope = _project_grad(projection, grad, grad_strides, norm, b, d, batch, D)
+        columns = _load_columns(f, f_strides, b, m, i, inside, N)
+        total = multiply_add(tl.trans(slope), columns, total, f, PRECISION)
+    return total
+
+
 @kernel
 def _backward_theta(
     grad, f, theta, norm, sums, parts, batch,
@@ -86,15 +106,10 @@ def _backward_theta(
     part, tile = tl.program_id(0) % parts, tl.program_id(0) // parts
     d = span(tile // triton.cdiv(N, FIELDS), UNITS)
     i = span(tile % triton.cdiv(N, FIELDS), FIELDS)
-    total = tl.zeros((UNITS, FIELDS), tl.float32)
-    for step in range(part, tl.cdiv(batch.to(tl.int64) * M, COLUMNS), parts):
-        column = span(step, COLUMNS)
-        b, m = column // M, column % M
-        inside = b < batch
-        projection = _project(f, f_strides, theta, theta_strides, b, m, inside, d, N, D, PRECISION)
-        slope = _project_grad(projection, grad, grad_strides, norm, b, d, batch, D)
-        columns = _load_columns(f, f_strides, b, m, i, inside, N)
-        total = multiply_add(tl.trans(slope), columns, total, f, PRECISION)
+    total = theta_tile(
+        grad, f, theta, norm, batch, d, i, part, parts,
+        grad_strides, f_strides, theta_strides, N, M, D, COLUMNS, PRECISION,
+    )  # fmt: skip
     store_tile(sums + part.to(tl.int64) * D * N, d, i, D, N, total)
 
 

@@ -2,7 +2,8 @@
 
 With G the triangle of f f^T and W that of theta theta^T, the gradient of f f^T is grad @ W and that
 of theta theta^T is grad^T @ G: plain products, whose cost does not grow with M. So is the result,
-but it loses digits where fields cancel. Such tiles are found and computed again directly.
+but it loses digits where fields cancel, as does the gradient of theta. Such tiles are found and
+computed again directly.
 """
 
 # mypy: allow-untyped-defs
@@ -16,13 +17,13 @@ from fastrec.ops import _triton
 from fastrec.ops._triton import add_parts, cdiv, kernel, launch, load_tile, span, store_tile
 from fastrec.ops._triton_product import chunks, product, product_over_batch
 from fastrec.ops._triton_replay import scratch
+from fastrec.ops.ipnn.gpu_cancellation import CANCELLED, partial_grams, redo_cancelled, sum_rows
 from fastrec.ops.ipnn.gpu_forward import project_rows, sides
 from fastrec.ops.pair_inner.gpu import gram, gram_gradient
 
 ROWS, UNITS = 16, 64
 CHECKED = tl.constexpr(64)  # rows that stand or are redone together
 ROUGH = tl.constexpr(tl.float32 if _triton.INTERPRETED else tl.bfloat16)
-CANCELLED = tl.constexpr(16)  # a result may be so many times smaller than its squared terms
 
 
 @kernel
@@ -97,8 +98,9 @@ def backward(
     (batch, fields, dim), units = f.shape, theta.shape[0]
     width = _width(fields)
     dtype = torch.float32 if f.dtype == torch.float16 else f.dtype  # squares need the range
+    given = grad
     if norm is not None:
-        given, grad = grad, scratch(f, norm.shape, dtype)
+        grad = scratch(f, norm.shape, dtype)
         programs = cdiv(batch, ROWS) * cdiv(units, UNITS)
         launch(
             _square_gradient, programs, given, norm, grad, batch, given.stride(), units, ROWS, UNITS
@@ -107,11 +109,14 @@ def backward(
     runs = chunks(width, dtype, allowed, grad, f, df)
     if dtheta is not None:
         sums, total = None, scratch(f, (units, width), torch.float32)
-        for packed, scales, rows, _ in runs:
+        grams = partial_grams(len(runs), runs[0][0])
+        for chunk, (packed, scales, rows, _) in enumerate(runs):
             gram(rows, packed, True)
+            sum_rows(packed, fields, grams[chunk])
             sums = product_over_batch(scales, packed, sums, df)
         add_parts(sums, total)  # type: ignore[arg-type]
         gram_gradient(total, theta, dtheta, True)
+        redo_cancelled(grams, given, f, theta, norm, dtheta)
     if df is not None:
         # Rounded to bfloat16, these would make df a little less exact than PyTorch's.
         weights = scratch(f, (2, units, width)[dtype != torch.bfloat16 :], dtype)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def ipnn(f: Tensor, theta: Tensor, squared: bool = True) -> Tensor:
-    squares = (f.mT @ theta.T).square().sum(1)
+    squares = (f.transpose(1, 2) @ theta.T).square().sum(1)
     if squared:
         return squares
     zero = squares == 0  # kept away from the root, whose slope there is infinite

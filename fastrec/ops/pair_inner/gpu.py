@@ -30,7 +30,7 @@ UNROLLED = 4  # blocks of fields, up to which all squares of a row are laid out 
 
 
 @triton.jit
-def _place(i, j, N: tl.constexpr, DIAGONAL: tl.constexpr):
+def place(i, j, N: tl.constexpr, DIAGONAL: tl.constexpr):
     """The pairs i <= j of N fields are the pairs i < j + 1 of N + 1."""
     if N > 2**15:
         i, j = i.to(tl.int64), j.to(tl.int64)
@@ -54,7 +54,7 @@ def _store_square(out, i_block, j_block, square, N: tl.constexpr, DIAGONAL: tl.c
                   DOUBLED: tl.constexpr, REST: tl.constexpr):  # fmt: skip
     i = (tl.arange(0, square.shape[0]) + i_block * square.shape[0])[:, None]
     j = (tl.arange(0, square.shape[0]) + j_block * square.shape[0])[None, :]
-    start = _place(i, i + 1 - DIAGONAL, N, DIAGONAL) - (i + 1 - DIAGONAL)
+    start = place(i, i + 1 - DIAGONAL, N, DIAGONAL) - (i + 1 - DIAGONAL)
     if DOUBLED:
         square = tl.where(i == j, square, 2 * square)
     inside = (i < j + DIAGONAL) & (j < N)
@@ -104,7 +104,7 @@ def _slope(grad, row, i_block, m, G: tl.constexpr, F: tl.constexpr, N: tl.conste
     for j_block in tl.range(BLOCKS, loop_unroll_factor=BLOCKS if UNROLL else 1):
         j = (j_block * FIELDS + tl.arange(0, FIELDS))[None, :]
         real = ((i != j) | (DIAGONAL == 1)) & (i < N) & (j < N)
-        scales = tl.load(grad + _place(i, j, N, DIAGONAL).to(tl.int64) * G[1], real, other=0.0)
+        scales = tl.load(grad + place(i, j, N, DIAGONAL).to(tl.int64) * G[1], real, other=0.0)
         others = load_tile(row, span(j_block, FIELDS), m, N, M, (F[1], F[2]))
         total = multiply_add(scales, others, total, grad, PRECISION)
     return 2 * total if DIAGONAL else total
