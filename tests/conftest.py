@@ -1,14 +1,18 @@
-"""The back ends that tests run on."""
+"""The back ends that tests run on, and guards that show whether a kernel did its work."""
 
 import contextlib
+import itertools
 from dataclasses import dataclass
 from unittest import mock
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import fastrec
+from fastrec.ops import _rows
 from fastrec.ops._operation import Operation
+from fastrec.ops.update_rows import reference as update_rows_reference
 
 NAMES = ("avx512", "avx2", "baseline", "triton", "cuda", "reference")
 
@@ -57,11 +61,46 @@ def kernel(request):
         yield chosen
 
 
+def operation_classes(base=Operation):
+    """Every class that describes an operation, at any depth below `base`."""
+    for kind in base.__subclasses__():
+        if "name" in vars(kind):
+            yield kind
+        yield from operation_classes(kind)
+
+
 @pytest.fixture
 def no_formula():
     """Fails the test if a reference formula stands in for a kernel."""
-    with mock.patch.object(Operation, "_plain", side_effect=AssertionError("no kernel ran")):
+    formulas = [(kind, "reference") for kind in operation_classes()]
+    formulas += [(update_rows_reference, name) for name in ("update_rows", "sum_rows")]
+    with contextlib.ExitStack() as patches:
+        for owner, name in formulas:
+            refusal = AssertionError("no kernel ran")
+            patches.enter_context(mock.patch.object(owner, name, side_effect=refusal))
         yield
+
+
+@pytest.fixture
+def poisoned_buffers(monkeypatch):
+    """Results and gradients start as NaN, so that a value which no kernel wrote shows. The row
+    numbers of a sparse gradient start out of range."""
+
+    def poisoning(allocate):
+        def wrapped(*args):
+            made = allocate(*args)
+            for tensor in tree_leaves(made):
+                if type(tensor) is torch.Tensor and tensor.is_floating_point():
+                    tensor.fill_(torch.nan)
+                elif type(tensor) is torch.Tensor and tensor.dtype == torch.int64:
+                    tensor.fill_(-7)
+            return made
+
+        return wrapped
+
+    allocators = ("allocate", "allocate_saved", "allocate_gradient")
+    for owner, name in [*itertools.product(operation_classes(), allocators), (_rows, "allocate")]:
+        monkeypatch.setattr(owner, name, poisoning(getattr(owner, name)))
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,23 +23,32 @@ def expect_sound(name: str, sizes: Sequence[int], widths: Sequence[int]) -> None
         )
 
 
+def _field_facts(sizes: Sequence[int], widths: Sequence[int]) -> list[tuple[int, ...]]:
+    first_rows, first_columns = ([0, *itertools.accumulate(x)] for x in (sizes, widths))
+    return list(zip(first_rows, sizes, range(len(sizes)), first_columns, widths, strict=False))
+
+
 def columns(sizes: Sequence[int], widths: Sequence[int], device: torch.device) -> Tensor:
     """`[E, 5]`: for each column, its field's first row, size, number, first column and width."""
-    first_rows, first_columns = ([0, *itertools.accumulate(x)] for x in (sizes, widths))
-    facts = zip(first_rows, sizes, range(len(sizes)), first_columns, widths, strict=False)
-    repeated = [fact for fact in facts for _ in range(fact[-1])]
+    repeated = [fact for fact in _field_facts(sizes, widths) for _ in range(fact[-1])]
     return torch.tensor(repeated, dtype=torch.int64, device=device).view(-1, 5)
 
 
 def layout(sizes: Sequence[int], widths: Sequence[int], device: torch.device) -> Tensor:
-    """`columns` for the kernels. Never freed, since a CUDA graph may hold its address."""
-    return _layout(tuple(sizes), tuple(widths), device)
+    """`columns` for the kernels."""
+    cached = _cpu_layouts if device == _CPU else _gpu_layouts
+    return cached(tuple(sizes), tuple(widths), device)
 
 
-@functools.cache
-def _layout(sizes: tuple[int, ...], widths: tuple[int, ...], device: torch.device) -> Tensor:
+def _build_layout(sizes: tuple[int, ...], widths: tuple[int, ...], device: torch.device) -> Tensor:
     expect_sound("fastrec", sizes, widths)  # the registered operators come here unchecked
-    return columns(sizes, widths, device)
+    facts = np.array(_field_facts(sizes, widths), dtype=np.int64)
+    return torch.from_numpy(facts.repeat(widths, axis=0)).to(device)
+
+
+_CPU = torch.device("cpu")
+_cpu_layouts = functools.lru_cache(128)(_build_layout)  # each batch may bring other widths
+_gpu_layouts = functools.cache(_build_layout)  # never freed: a CUDA graph may hold the address
 
 
 def bad_id(field: int, size: int, value: int) -> str:
@@ -53,7 +63,7 @@ def factors(
     scales = filled.to(dtype) if values is None else values.to(dtype).where(filled, 0)
     if not mean:
         return scales
-    before = torch.nn.functional.pad(filled.cumsum(1), (1, 0))
+    before = torch.nn.functional.pad(filled.long().cumsum(1), (1, 0))
     first, width = facts[:, 3], facts[:, 4]
     counts = before.index_select(1, first + width) - before.index_select(1, first)
     return scales / counts.clamp(min=1)
@@ -95,4 +105,8 @@ def terms(
         vectors = vectors.where(~empty[:, :, None], 0)
     if wide or values is not None:
         vectors = vectors * factors(ids, values, facts, mean, vectors.dtype)[:, :, None]
+    elif sparse:
+        # torch's sparse gradient would share memory with the incoming one, and so with the
+        # gradient of any table whose result is added to this one.
+        vectors = vectors * 1
     return vectors

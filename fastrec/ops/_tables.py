@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from fastrec.backend import current
-from fastrec.ops import _fields
+from fastrec.ops import _fields, _rows
 from fastrec.ops._checks import accumulator, expect_alike, expect_device, expect_ids, expect_tensor
 from fastrec.ops._operation import Operation, no_autocast
 from fastrec.ops._registry import Operator, run_on, unwatched
+from fastrec.ops._rows import RowGradients
 from fastrec.ops.update_rows import add_rows
 
-RowGradients = tuple[Tensor, list[Tensor | None]]
 _embedding_backward = torch.ops.aten.embedding_backward.default  # which torch.compile can trace
 
 
@@ -24,7 +24,7 @@ class TableOperation(Operation):
     """Its inputs are `ids`, one or two tables, and `values`. Its backward launchers are
 
         cpu.sum_gradients(grad, *kept, sizes, widths, mean, rows, *sums) -> the number of rows
-        gpu.row_gradients(grad, *kept, sizes, widths, mean, wanted) -> rows, sums for each table
+        gpu.row_gradients(grad, *kept, sizes, widths, mean, sparse, wanted) -> rows, sums by table
 
     The first gives each touched row once, ascending, or without `rows` dense gradients. The second
     gives a row for each entry, because only the host could allocate for the distinct ones.
@@ -56,11 +56,7 @@ class TableOperation(Operation):
         sparse: bool,
     ) -> Tensor:
         """Takes the arguments as the public functions do."""
-        if mode not in _fields.MODES:
-            raise ValueError(f"{self.name}: mode is {mode!r}; expected one of {_fields.MODES}")
-        sizes = _whole_numbers(sizes)
-        widths = (1,) * len(sizes) if widths is None else _whole_numbers(widths)
-        options = (sizes, widths, mode == "mean", bool(sparse))
+        options = self.parse_options(sizes, widths, mode, sparse)
         if values is not None and isinstance(tables[0], Tensor):
             expect_tensor(self.name, "values", values, "batch", "columns")
             values = values.to(accumulator(tables[0]))
@@ -68,6 +64,16 @@ class TableOperation(Operation):
                 self.check(ids, *tables, values, *options)
                 return self._plain(ids, *tables, values, *options)
         return self(ids, *tables, values, *options)
+
+    def parse_options(
+        self, sizes: Iterable[int], widths: Iterable[int] | None, mode: str, sparse: bool
+    ) -> tuple[tuple[int, ...], tuple[int, ...], bool, bool]:
+        """The public functions' options as those of the operator."""
+        if mode not in _fields.MODES:
+            raise ValueError(f"{self.name}: mode is {mode!r}; expected one of {_fields.MODES}")
+        sizes = _whole_numbers(sizes)
+        widths = (1,) * len(sizes) if widths is None else _whole_numbers(widths)
+        return sizes, widths, mode == "mean", bool(sparse)
 
     def check(self, ids: Tensor, table: Tensor, *rest: Any) -> None:
         name, (*linear, values, sizes, widths, _, _) = self.name, rest
@@ -93,9 +99,9 @@ class TableOperation(Operation):
     def _rows(self, grad: Tensor, args: Sequence[Any], needed: int) -> RowGradients:
         wanted = [bool(needed >> index & 1) for index in self._tables]
         if not (grad.is_cpu and current.kernels):
-            return run_on(grad, self._gpu.row_gradients, grad, *args[:-1], wanted)
+            return run_on(grad, self._gpu.row_gradients, grad, *args, wanted)
         most = _most_rows(args[0].shape[0], *map(tuple, args[-4:-2]))
-        rows, sums = room_for_rows(args[0], args[1 : self._count - 1], wanted, most)
+        rows, sums = _rows.allocate(most, args[1 : self._count - 1], wanted)
         used = self._cpu.sum_gradients(grad, *args[:-1], rows, *sums)
         return rows[:used], [x if x is None else x[:used] for x in sums]
 
@@ -121,12 +127,9 @@ class TableOperation(Operation):
     def _padded_rows(self, launch: bool, grad: Tensor, *args: Any) -> Any:
         """`_rows` with one for each entry, since a compiled graph must know its shapes."""
         *given, needed = args
-        count = given[0].numel()
-        rows = grad.new_empty(count, dtype=torch.int64)
-        sums = [
-            grad.new_empty((count, given[index].shape[1]) if needed >> index & 1 else (0,))
-            for index in self._tables
-        ]
+        wanted = [bool(needed >> index & 1) for index in self._tables]
+        rows, buffers = _rows.allocate(given[0].numel(), given[1 : self._count - 1], wanted)
+        sums = [grad.new_empty(0) if x is None else x for x in buffers]
         if launch:
             found_rows, found = self._rows(grad, given, needed)
             used = len(found_rows)
@@ -170,16 +173,6 @@ def _expect_shape(op: str, name: str, tensor: Tensor, *shape: int | str) -> None
         if not isinstance(size, str) and found != size:
             expected = ", ".join(map(str, shape))
             raise ValueError(f"{op}: {name} has shape {list(tensor.shape)}; expected [{expected}]")
-
-
-def room_for_rows(
-    ids: Tensor, tables: Sequence[Tensor], wanted: Sequence[bool], most: int
-) -> RowGradients:
-    """Empty rows and sums."""
-    sums = [
-        x.new_empty(most, x.shape[1]) if on else None for x, on in zip(tables, wanted, strict=True)
-    ]
-    return ids.new_empty(most, dtype=torch.int64), sums
 
 
 @functools.lru_cache(64)

@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops import _fields
-from fastrec.ops._tables import RowGradients, room_for_rows
+from fastrec.ops import _fields, _rows
+from fastrec.ops._rows import RowGradients
 from fastrec.ops._triton import span
 from fastrec.ops._triton_alarm import Alarm
 
@@ -57,7 +57,7 @@ def layout(sizes: Sequence[int], widths: Sequence[int], ids: Tensor) -> Layout:
 
 
 def room_for_entries(ids: Tensor, tables: Sequence[Tensor], wanted: Sequence[bool]) -> RowGradients:
-    return room_for_rows(ids, tables, wanted, ids.numel())
+    return _rows.allocate(ids.numel(), tables, wanted)
 
 
 @triton.jit

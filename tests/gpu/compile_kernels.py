@@ -24,7 +24,7 @@ from fastrec.backend import current
 from fastrec.bench.cases import HEADLINE
 from fastrec.ops._triton_launch import compiling_only
 from tests.compare import evaluate
-from tests.ops.table import ENTRIES
+from tests.ops.table import GPU_ENTRIES
 
 SHARED_LIMIT = 99 * 1024  # of consumer cards, the least among sm_80 and later
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -110,7 +110,7 @@ def timed_sizes(entry):
 def plan(quick):
     """(entry, sizes, dtype, the one input that needs a gradient, whether TF32 is asked for)"""
     seen = set()
-    for entry in ENTRIES:
+    for entry in GPU_ENTRIES:
         timed = timed_sizes(entry)
         first = (entry.op, *entry.inputs.values()) not in seen  # and not another option of it
         seen.add((entry.op, *entry.inputs.values()))
@@ -187,7 +187,7 @@ def main():
                 failures += [f"{line}: {found}" for found in problems(kernel, spilled, timed, tf32)]
                 print(line, flush=True)
     if not options.quick:
-        for entry in ENTRIES:
+        for entry in GPU_ENTRIES:
             failures += [
                 f"{entry} {name}: built again for a new batch" for name in recompiling(entry)
             ]

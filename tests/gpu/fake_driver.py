@@ -22,7 +22,7 @@ from fastrec.backend import current
 from fastrec.ops import _triton_launch
 from tests.compare import evaluate
 from tests.gpu.compile_kernels import AbsentCard
-from tests.ops.table import ENTRIES
+from tests.ops.table import GPU_ENTRIES
 
 STREAM = 77
 ANSWERS = {
@@ -97,7 +97,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         stand_in(folder)
         with mock.patch.object(_triton_launch, "_start", both_ways):
-            for entry in ENTRIES:
+            for entry in GPU_ENTRIES:
                 if not sys.argv[1:] or str(entry) in sys.argv[1:]:
                     first, second = (entry.make(entry.awkward[0]) for _ in range(2))
                     recorded = launches(entry, first)

@@ -1,32 +1,11 @@
-from unittest import mock
-
 import pytest
-import torch
 
-from fastrec.ops._operation import Operation
-from fastrec.ops._tables import TableOperation
 from tests.ops.table import ROUTES
 
 
 @pytest.fixture(autouse=True)
-def _poisoned_buffers():
-    """Results start as NaN, so that a value which no kernel wrote shows."""
-
-    def poisoning(allocate):
-        def wrapped(*args):
-            made = allocate(*args)
-            for tensor in made if isinstance(made, tuple) else [made]:
-                if type(tensor) is torch.Tensor and tensor.is_floating_point():
-                    tensor.fill_(torch.nan)
-            return made
-
-        return wrapped
-
-    for kind in {*Operation.__subclasses__(), *TableOperation.__subclasses__()} - {TableOperation}:
-        for name in ("allocate", "allocate_saved", "allocate_gradient"):
-            mock.patch.object(kind, name, poisoning(getattr(kind, name))).start()
-    yield
-    mock.patch.stopall()
+def _poisoned(poisoned_buffers):
+    """Every test of an operation has them."""
 
 
 @pytest.fixture(params=ROUTES, ids=str)

@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 
 from fastrec import ops
+from fastrec.ops.linear import _LINEAR
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Entry:
     bare: Callable | None = None  # the registered operator's arguments, where they differ
     packed: bool | None = None  # forces one of the C++ routes
     never_zero = "VT"  # tokens need a word, and a window a tap
+    has_gpu_kernel = True
 
     def __str__(self):
         route = {None: [], True: ["packed"], False: ["direct"]}[self.packed]
@@ -63,3 +65,22 @@ class Entry:
             return contextlib.nullcontext()
         module = importlib.import_module(f"fastrec.ops.{self.op}.cpu")
         return mock.patch.object(module, "prefers_packed", return_value=self.packed)
+
+
+@dataclass(frozen=True)
+class LinearEntry(Entry):
+    """Calls the operation itself, since `linear` leaves small products to torch."""
+
+    has_gpu_kernel = False
+
+    def __call__(self, x, weight):
+        return _LINEAR(x, weight)
+
+    def reference(self, x, weight):
+        return x @ weight.T
+
+    def make(self, sizes=None, dtype=torch.float32, device="cpu"):
+        """Most of `x` is zero, as after a ReLU with dropout. The kernel takes nothing denser."""
+        x, weight = super().make(sizes, dtype, device)
+        x.detach().mul_(torch.rand(x.shape).to(device) < 0.4)
+        return [x, weight]

@@ -71,3 +71,7 @@ def pair_kernel(f, kernel):
 def ffm(f, reduce):
     products = _each_pair(f, lambda _, i, j: f[:, i, j] * f[:, j, i])
     return {"all": products.sum((1, 2)), "dim": products.sum(2), "none": products}[reduce]
+
+
+def linear(x, weight):
+    return (x[:, None, :] * weight).sum(2)

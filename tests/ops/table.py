@@ -8,7 +8,7 @@ import torch
 
 from fastrec.bench import baselines
 from tests.ops import oracles, table_fields
-from tests.ops.entry import Entry
+from tests.ops.entry import Entry, LinearEntry
 
 
 def _ipnn_eager(f, theta, squared):
@@ -44,6 +44,12 @@ _fm_dense = partial(
     (5, 4, 3),
     ((35, 37, 10), (3, 16, 67), (7, 2, 5)),
     ((1021, 256, 32), (203, 1001, 7), (301, 9, 130), (5, 701, 50)),
+)  # fmt: skip
+_LINEAR = LinearEntry(
+    "linear", "BKD", {"x": "BK", "weight": "DK"}, oracles.linear, torch.nn.functional.linear,
+    (5, 7, 3),
+    ((67, 13, 17), (99, 77, 83), (64, 131, 1)),
+    ((1100, 403, 129), (70, 1025, 64)),
 )  # fmt: skip
 
 
@@ -100,6 +106,7 @@ ENTRIES = [
     *(_pair_kernel(axes) for axes in ("MPM", "PM", "P1")),
     *(_of_f("ffm", "BNNM", oracles.ffm, reduce=reduce) for reduce in ("all", "dim", "none")),
     *table_fields.ENTRIES,
+    _LINEAR,
 ]
 ROUTES = [
     variant
@@ -110,6 +117,7 @@ ROUTES = [
         else [entry]
     )
 ]
+GPU_ENTRIES = [entry for entry in ENTRIES if entry.has_gpu_kernel]
 
 every_entry = pytest.mark.parametrize("entry", ENTRIES, ids=str)
 

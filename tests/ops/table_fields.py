@@ -26,8 +26,8 @@ class TableEntry(Entry):
 
     never_zero = "FV"
 
-    def __call__(self, ids, table, *rest):
-        named = dict(zip(list(self.inputs)[2:], rest, strict=True))
+    def __call__(self, ids, table, *rest, sparse=False):
+        named = dict(zip(list(self.inputs)[2:], rest, strict=True)) | {"sparse": sparse}
         sizes, widths = self._fields(ids, table)
         mode = "mean" if self.options["wide"] else "sum"
         return getattr(ops, self.op)(ids, table, sizes, widths=widths, mode=mode, **named)

@@ -51,6 +51,14 @@ def test_any_strides_and_density(layout, density):
     assert_matches(_LINEAR, plain, [layout(x) for x in inputs], layout(grad))
 
 
+def test_the_weights_gradient_over_a_very_long_batch_of_like_rows():
+    (x, weight), grad = make(1, 64, 64)
+    rows = 300_000
+    out = _LINEAR(x.detach().expand(rows, -1), weight)
+    found = torch.autograd.grad(out, weight, grad.expand(rows, -1))
+    assert_close(found, [rows * grad.double().T @ x.double()])
+
+
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf], ids=str)
 def test_a_zero_times_a_value_that_is_not_finite_is_not_skipped(poison):
     for target in range(3):

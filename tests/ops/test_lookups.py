@@ -1,11 +1,13 @@
 """What is particular to the operations that read a table by ids."""
 
+import weakref
 from functools import partial
 
 import pytest
 import torch
 
 from fastrec import ops
+from fastrec.ops import _fields
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
 from tests.ops import table_fields
 
@@ -93,6 +95,32 @@ def test_a_sparse_gradient_names_the_touched_rows_alone(backend, op, compiled):
         assert gradient._nnz() == 5 or compiled or not backend.compiled
 
 
+@pytest.mark.parametrize("entry", table_fields.ENTRIES[:6], ids=str)
+def test_a_sparse_gradient_at_awkward_and_large_sizes(entry, backend):
+    for sizes in (entry.awkward[0], entry.large[0]) if backend.compiled else (entry.small,):
+        inputs = entry.make(sizes, device=backend.device)
+        grad, expected = evaluate(entry, inputs)
+        _, found = evaluate(partial(entry, sparse=True), inputs, grad)
+        assert all(x.is_sparse and x._indices().min() >= 0 for x in found[1:])
+        assert_close([x.to_dense() for x in found], expected)
+
+
+@pytest.mark.parametrize("entry", table_fields.ENTRIES[:6:2], ids=str)
+@pytest.mark.parametrize("expanded", [False, True])
+def test_each_sparse_gradient_has_memory_of_its_own(entry, backend, expanded):
+    """`GradScaler` and `DistributedDataParallel` scale gradients in place."""
+    ids, *first = entry.make((2, 2, 3, 3), device=backend.device)
+    second = entry.make((2, 2, 3, 3), device=backend.device)[1:]
+    out = entry(ids, *first, sparse=True) + entry(ids, *second, sparse=True)
+    grad = out.new_ones(()).expand_as(out) if expanded else torch.ones_like(out)
+    out.backward(grad)
+    expected = [x.grad.to_dense() / 2 for x in first + second]
+    for table in first + second:
+        table.grad._values().div_(2)
+    assert_close([x.grad.to_dense() for x in first + second], expected)
+    assert (grad == 1).all()
+
+
 @every_op
 def test_a_sparse_gradient_can_be_differentiated_again(op):
     ids, table, linear = make("cpu")
@@ -174,3 +202,10 @@ def test_arguments_that_do_not_fit_together(change, message):
     ids, table, _ = make("cpu")
     with pytest.raises(ValueError, match=message):
         ops.lookup_ffm(**{"ids": ids, "table": table, "sizes": SIZES, "widths": WIDTHS} | change)
+
+
+def test_ever_new_widths_leave_no_layouts_behind():
+    table, kept = torch.ones(3, 1), weakref.ref(_fields.layout([3], [2], torch.device("cpu")))
+    for width in range(3, 200):
+        assert ops.lookup(torch.zeros(1, width).long(), table, [3], widths=[width]) == width
+    assert kept() is None

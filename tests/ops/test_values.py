@@ -7,6 +7,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from fastrec.backend import current
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
 from tests.ops.table import ROUTES, edge_sizes
 
@@ -69,8 +70,12 @@ def test_half_types_are_no_worse_than_eager(route, backend, dtype):
 
 
 @pytest.mark.parametrize("entry", ROUNDING, ids=str)
-def test_products_of_bfloat16_pairs_are_no_worse_than_eager(entry):
-    """Some processors have them, for sides from 16 on. Odd ones leave half a pair over."""
+@pytest.mark.parametrize("products", ["float32", "bfloat16 pairs"])
+def test_large_bfloat16_products_are_no_worse_than_eager(entry, products):
+    """Some processors multiply pairs, for sides from 16 on. Odd ones leave half a pair over."""
+    paired = getattr(current.kernels, "has_bfloat16_products", False)
+    if paired != (products == "bfloat16 pairs"):
+        pytest.skip(f"this processor does not multiply bfloat16 values as {products}")
     for sizes in ROUNDING_SIZES[entry.op]:
         with entry.route():
             assert_no_worse_than_eager(entry, entry.make(sizes, torch.bfloat16), torch.bfloat16)
@@ -165,7 +170,8 @@ def test_sums_over_a_long_batch_of_like_rows(route, backend):
     """Rounding errors all point one way here, so a plain running sum drifts."""
     if not backend.compiled or str(route) == "opnn-direct":
         pytest.skip("too slow to interpret, or a route for a few rows only")
-    first, *rest = route.make((1, *route.small[1:]))
+    # `linear` leaves narrower layers to torch, whose sums do drift.
+    first, *rest = route.make((1, 64, 64) if route.op == "linear" else (1, *route.small[1:]))
     many = first.detach().expand(65536, *first.shape[1:])
     inputs = [many.requires_grad_(first.requires_grad), *rest]
     assert_matches(lambda *x: route(*x).mean(), lambda *x: route.reference(*x).mean(), inputs)

@@ -8,6 +8,7 @@ from fastrec.backend import current
 INSTRUCTION_SETS = ("avx512", "avx2")  # on the others, torch.mm may have wider vectors than we do
 MIN_SIDE = 64  # with fewer rows or columns, too little is left to pay for the masks and copies
 MIN_WORK = 2**22  # multiply-adds that pay for the Python of a call
+LONGEST_SUM = 16384  # rows; a running sum over more would drift, so such a batch is summed in parts
 
 
 def _product(left: Tensor, right: Tensor, out: Tensor) -> None:
@@ -26,4 +27,14 @@ def backward(
     if dx is not None:
         _product(grad, weight, dx)
     if dweight is not None:
-        _product(grad.T, x, dweight)
+        _sum_over_batch(grad, x, dweight)
+
+
+def _sum_over_batch(grad: Tensor, x: Tensor, dweight: Tensor) -> None:
+    if x.shape[0] <= LONGEST_SUM:
+        return _product(grad.T, x, dweight)
+    dweight.zero_()
+    part = torch.empty_like(dweight)
+    for grad_rows, x_rows in zip(grad.split(LONGEST_SUM), x.split(LONGEST_SUM), strict=True):
+        _product(grad_rows.T, x_rows, part)
+        dweight += part

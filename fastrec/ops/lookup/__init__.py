@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from fastrec.ops._fields import terms
 from fastrec.ops._tables import TableOperation
 from fastrec.ops.lookup import reference
 
@@ -44,3 +45,19 @@ def lookup(
             [ 1., 20.]])
     """
     return _LOOKUP.run(ids, (table,), values, sizes, widths, mode, sparse)
+
+
+def lookup_entries(
+    ids: Tensor,
+    table: Tensor,
+    sizes: Iterable[int],
+    values: Tensor | None = None,
+    *,
+    widths: Iterable[int] | None = None,
+    mode: str = "sum",
+    sparse: bool = False,
+) -> Tensor:
+    """`lookup` before each field's columns are summed: `[B, E, M]`, in plain PyTorch."""
+    options = _LOOKUP.parse_options(sizes, widths, mode, sparse)
+    _LOOKUP.check(ids, table, values, *options)
+    return terms(ids, table, values, *options).to(table.dtype)

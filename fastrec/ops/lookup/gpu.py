@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._tables import RowGradients
+from fastrec.ops._rows import RowGradients
 from fastrec.ops._triton import block, cdiv, kernel, launch, span, store_tile
 from fastrec.ops._triton_fields import (
     entry,
@@ -80,9 +80,10 @@ def forward(ids: Tensor, table: Tensor, values: Tensor | None, *rest: Any) -> No
 def row_gradients(
     grad: Tensor, ids: Tensor, table: Tensor, values: Tensor | None, *rest: Any
 ) -> RowGradients:
-    sizes, widths, mean, _ = rest
+    sizes, widths, mean, sparse, _ = rest
     fields, (batch, _, dim) = layout(sizes, widths, ids), grad.shape
-    as_it_is = values is None and not fields.wide
+    # A sparse gradient is kept and scaled in place, so it may not share memory with `grad`.
+    as_it_is = values is None and not fields.wide and not sparse
     rows, [sums] = room_for_entries(ids, [table], [not as_it_is])
     tile = (256, 1) if as_it_is else _tile(dim)
     launch(

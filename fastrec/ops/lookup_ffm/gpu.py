@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._tables import RowGradients
+from fastrec.ops._rows import RowGradients
 from fastrec.ops._triton import block, launch, span
 from fastrec.ops._triton_fields import (
     check_rows,
@@ -99,7 +99,7 @@ def forward(*args: Any) -> None:
 
 
 def row_gradients(grad: Tensor, *args: Any) -> RowGradients:
-    ids, table, linear, values, sizes, widths, mean, wanted = args
+    ids, table, linear, values, sizes, widths, mean, _, wanted = args
     fields = layout(sizes, widths, ids)
     rows, sums = room_for_entries(ids, [table, linear], wanted)
     launch(

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._tables import RowGradients
+from fastrec.ops._rows import RowGradients
 from fastrec.ops._triton import block, cdiv, kernel, launch, load_tile, span, store_tile
 from fastrec.ops._triton_fields import (
     check_rows,
@@ -88,7 +88,7 @@ def forward(*args: Any) -> None:
 
 
 def row_gradients(grad: Tensor, *args: Any) -> RowGradients:
-    ids, table, linear, values, parts, sizes, widths, mean, wanted = args
+    ids, table, linear, values, parts, sizes, widths, mean, _, wanted = args
     fields, dim = layout(sizes, widths, ids), table.shape[1]
     rows, sums = room_for_entries(ids, [table, linear], wanted)
     dims = block(dim, 64, least=1)

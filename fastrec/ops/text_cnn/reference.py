@@ -34,10 +34,19 @@ def padded_text_cnn(
         table = functional.pad(table, (0, 0, 0, 1))
     vectors = functional.embedding(tokens.where(real, 0), table, padding_idx)
     vectors = vectors.to(weight.dtype).where(real[:, :, None], 0)
-    windows = functional.pad(vectors, (0, 0, left, right + window)).unfold(1, window, 1)
+    padded = functional.pad(vectors, (0, 0, left, right + window + 1))
+    windows = torch.stack([padded[:, tap : tap - window] for tap in range(window)], 3)
     scores = windows.flatten(2) @ weight.flatten(1).T
+    return max_pool(scores, bias, real, left + right - window)
+
+
+def max_pool(scores: Tensor, bias: Tensor | None, real: Tensor, slack: int) -> Tensor:
+    """ReLU of the best of `scores` `[B, positions, F]` among the windows that lie in each text.
+
+    `real` marks the texts' tokens, and `slack` is the padding on both sides less the window.
+    """
     counts = real.sum(1, keepdim=True)
-    positions = torch.arange(scores.shape[1], device=tokens.device)
-    whole = positions <= (counts + left + right - window).clamp(min=0)
+    positions = torch.arange(scores.shape[1], device=scores.device)
+    whole = positions <= (counts + slack).clamp(min=0)
     best = scores.where(whole[:, :, None], -torch.inf).max(1).values  # the first, in a tie
     return (best if bias is None else best + bias).relu().where(counts > 0, 0)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from fastrec.backend import current
+from fastrec.ops import _rows
 from fastrec.ops._checks import accumulator
 from fastrec.ops.update_rows.rule import Rule, States
 
@@ -11,8 +12,8 @@ from fastrec.ops.update_rows.rule import Rule, States
 def sum_rows(rows: Tensor, grad: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """The gradient of a look-up with one field, which is the whole table."""
     most, layout = min(len(rows), limit), torch.tensor([[0, limit, 0, 0, 1]], device="cpu")
-    distinct = rows.new_empty(most)
-    sums = grad.new_empty(most, grad.shape[1], dtype=accumulator(grad))
+    distinct, [sums] = _rows.allocate(most, [grad], [True], accumulator(grad))
+    assert sums is not None
     used = current.kernels.lookup_backward(
         grad[:, None], rows[:, None], limit, None, layout, False, distinct, sums
     )
