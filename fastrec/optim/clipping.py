@@ -1,4 +1,8 @@
-"""Gradient clipping as in `torch.nn.utils`, whose own functions refuse sparse gradients."""
+"""Gradient clipping as in `torch.nn.utils`, whose own functions refuse sparse gradients.
+
+A sparse gradient is replaced, not changed in place. Its values may be a view that it shares with
+other gradients: autograd hands the same memory to both tables in `a(x) + b(x)`.
+"""
 
 from collections.abc import Iterable
 
@@ -20,12 +24,23 @@ def _summed(grad: Tensor) -> Tensor:
     return sum_rows(rows, values, limit) if values.numel() else values.new_zeros(1)
 
 
+def _with_values(grad: Tensor, values: Tensor) -> Tensor:
+    return torch.sparse_coo_tensor(
+        grad._indices(),
+        values,
+        grad.shape,
+        check_invariants=False,
+        is_coalesced=grad.is_coalesced(),
+    )
+
+
 @torch.no_grad()
 def clip_grad_norm_(
     parameters: Parameters,
     max_norm: float,
     norm_type: float = 2.0,
     error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
 ) -> Tensor:
     """Scales all gradients so that their joint norm is at most `max_norm`, and returns that norm.
 
@@ -34,21 +49,33 @@ def clip_grad_norm_(
     >>> clip_grad_norm_(table.parameters(), 1.0)
     tensor(3.)
     """
-    grads = [p.grad for p in _listed(parameters) if p.grad is not None]
+    weights = _listed(parameters)
+    grads = [p.grad for p in weights if p.grad is not None]
     whole = [_summed(grad) if grad.is_sparse else grad for grad in grads]
-    norm = torch.nn.utils.get_total_norm(whole, norm_type, error_if_nonfinite)
-    factor = (max_norm / (norm + 1e-6)).clamp(max=1)
-    for grad in grads:
-        (grad._values() if grad.is_sparse else grad).mul_(factor.to(grad.device))
+    norm = torch.nn.utils.get_total_norm(whole, norm_type, error_if_nonfinite, foreach)
+    factor = (float(max_norm) / (norm + 1e-6)).clamp(max=1)
+    dense = []
+    for weight in weights:
+        if (grad := weight.grad) is not None and grad.is_sparse:
+            weight.grad = _with_values(grad, grad._values() * factor.to(grad.device))
+        elif grad is not None:
+            dense.append(grad)
+    for grad in dense:  # after the sparse ones, whose values may be views of these
+        grad.mul_(factor.to(grad.device))
     return norm
 
 
 @torch.no_grad()
-def clip_grad_value_(parameters: Parameters, clip_value: float) -> None:
+def clip_grad_value_(
+    parameters: Parameters, clip_value: float, foreach: bool | None = None
+) -> None:
     """Limits every gradient's entries to ±`clip_value`. A sparse one makes the host wait."""
+    dense = []
     for weight in _listed(parameters):
         if weight.grad is not None and weight.grad.is_sparse:
-            weight.grad = weight.grad.coalesce()
-            weight.grad._values().clamp_(-clip_value, clip_value)
+            grad = weight.grad.coalesce()
+            weight.grad = _with_values(grad, grad._values().clamp(-clip_value, clip_value))
         elif weight.grad is not None:
-            weight.grad.clamp_(-clip_value, clip_value)
+            dense.append(weight)
+    if dense:
+        torch.nn.utils.clip_grad_value_(dense, clip_value, foreach)

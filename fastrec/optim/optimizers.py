@@ -47,7 +47,8 @@ class Adagrad(WithSparse, torch.optim.Adagrad):
     """`torch.optim.Adagrad`, with weight decay for sparse gradients too."""
 
     def rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
-        rate = group["lr"] / (1 + (self.count_step(group, weight) - 1) * group["lr_decay"])
+        step = self.count_step(group, weight, used=group["lr_decay"] != 0)
+        rate = group["lr"] / (1 + (step - 1) * group["lr_decay"])
         rule = Rule(rate, decay=group["weight_decay"], eps=group["eps"])
         return rule, States(
             square=self.table(weight, "sum", start=group["initial_accumulator_value"])
@@ -58,7 +59,7 @@ class RMSprop(WithSparse, torch.optim.RMSprop):
     """`torch.optim.RMSprop`, where a row's averages move only when it has a gradient."""
 
     def rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
-        self.count_step(group, weight)
+        self.count_step(group, weight, used=False)
         rule = Rule(
             rate=group["lr"],
             decay=group["weight_decay"],

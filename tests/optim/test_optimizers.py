@@ -1,5 +1,6 @@
 """The optimizers against torch's, and with the rest of a training loop."""
 
+import contextlib
 import copy
 import io
 
@@ -22,6 +23,7 @@ SETTINGS = [
     ("Adam", {"eps": 1e-14, "betas": (0.8, 0.7), "amsgrad": True, "weight_decay": 0.1}),
     ("Adam", {"eps": 1e-14, "weight_decay": 0.3, "decoupled_weight_decay": True}),
 ]
+pytestmark = pytest.mark.usefixtures("poisoned_buffers")
 every_setting = pytest.mark.parametrize(("name", "options"), SETTINGS, ids=str)
 every_kind = pytest.mark.parametrize("name", ["SGD", "Adagrad", "RMSprop", "Adam"])
 
@@ -120,20 +122,13 @@ def plain_step(optimizer, loss):
 
 
 @every_kind
-def test_accumulation_scaling_closures_and_compiling_change_nothing(name, kernel):
+def test_accumulation_closures_and_compiling_change_nothing(name, kernel, no_formula):
     if kernel.name == "triton":
         pytest.skip("nothing here depends on the kernels, and the interpreter is slow")
-    scaler = torch.amp.GradScaler(kernel.device)
 
     def accumulated(optimizer, loss):
         loss(slice(3)).backward()
         plain_step(optimizer, lambda: loss(slice(3, None)))
-
-    def scaled(optimizer, loss):
-        for factor in (torch.inf, 1):  # the first step must be skipped
-            optimizer.zero_grad(set_to_none=False)
-            scaler.scale(loss() * factor).backward()
-            scaler.step(optimizer), scaler.update()
 
     def closure(optimizer, loss):
         assert optimizer.step(lambda: loss().backward() or 7) == 7
@@ -144,8 +139,36 @@ def test_accumulation_scaling_closures_and_compiling_change_nothing(name, kernel
 
     torch.compiler.reset()
     expected = trained(name, plain_step, kernel.device)
-    for step in (accumulated, scaled, closure, compiled):
+    for step in (accumulated, closure, compiled):
         assert_close(trained(name, step, kernel.device), expected, step.__name__)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [(name, {}) for name in ("SGD", "Adagrad", "RMSprop", "Adam")]
+    + [(name, {"fused": True}) for name in ("SGD", "Adam")],
+    ids=str,
+)
+def test_a_grad_scaler_changes_nothing(name, options, kernel, no_formula):
+    """With `fused=True`, torch's optimizers tell the scaler that they unscale for themselves."""
+    if kernel.name == "triton":
+        pytest.skip("nothing here depends on the kernels, and the interpreter is slow")
+    scaler = torch.amp.GradScaler(kernel.device)
+
+    def scaled(optimizer, loss):
+        for factor in (torch.inf, 1):  # the first step must be skipped
+            optimizer.zero_grad(set_to_none=False)
+            scaler.scale(loss() * factor).backward()
+            scaler.step(optimizer), scaler.update()
+
+    assert_close(*(trained(name, step, kernel.device, **options) for step in (scaled, plain_step)))
+
+
+def test_the_row_update_runs_in_a_kernel(kernel, no_formula):
+    table = torch.zeros(3, 2, device=kernel.device, requires_grad=True)
+    table.grad = sparse(torch.tensor([2, 0, 2]), torch.ones(3, 2), table)
+    optim.SGD([table], 1).step()
+    assert table[:, 0].tolist() == [-1, 0, -2]
 
 
 @every_kind
@@ -179,7 +202,7 @@ def test_a_saved_state_goes_on_with_the_same_bits(name, options):
 
 
 @pytest.mark.parametrize("how", [2.0, 1.0, torch.inf, "value"], ids=str)
-def test_clipping_gives_what_torch_does_for_dense_gradients(how, kernel):
+def test_clipping_gives_what_torch_does_for_dense_gradients(how, kernel, no_formula):
     found = []
     for module, is_sparse in ((optim, True), (torch.nn.utils, False)):
         model, loss = model_and_loss(kernel.device, is_sparse)
@@ -207,13 +230,36 @@ def test_what_a_row_update_cannot_do_is_refused():
     assert (table == 1).all()
 
 
-def test_a_step_between_forward_and_backward_is_noticed():
-    model, loss = model_and_loss()
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("SGD", {}), ("Adam", {}), ("SGD", {"fused": True}), ("Adagrad", {"fused": True})],
+    ids=str,
+)
+def test_a_step_between_forward_and_backward_is_noticed(name, options, is_sparse):
+    model, loss = model_and_loss(sparse=is_sparse)
     loss().backward()
     stale = (model.embedding.weight**2).sum()
-    optim.SGD(model.parameters()).step()
+    getattr(optim, name)(model.parameters(), **options).step()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         stale.backward()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "remedy"),
+    [
+        ("Adam", {}, "capturable=True"),
+        ("Adagrad", {"lr_decay": 0.1}, "lr_decay"),
+        ("Adagrad", {}, ""),
+    ],
+)
+def test_a_step_count_that_a_cuda_graph_would_freeze_is_refused(name, options, remedy, monkeypatch):
+    table = torch.ones(3, 2, requires_grad=True)
+    table.grad = torch.ones(3, 2).to_sparse(1)
+    monkeypatch.setattr("fastrec.optim._sparse._capturing", lambda: True)
+    with pytest.raises(RuntimeError, match=remedy) if remedy else contextlib.nullcontext():
+        getattr(optim, name)([table], **options).step()
+    assert (table == 1).all() == bool(remedy)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,0 +1,57 @@
+"""The float32 state of float16 parameters.
+
+In float16, the square of a gradient below about 0.005 vanishes from Adam's second moment, and `eps`
+is zero. The step then divides by nothing, and the weights run off.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+
+def state_dtype(weight: Tensor) -> torch.dtype:
+    return torch.float32 if weight.dtype == torch.float16 else weight.dtype
+
+
+def widen_state(state: dict[str, Any]) -> None:
+    """Converts what torch made in the parameter's own dtype, as `Adagrad` does when it is built."""
+    for name, value in state.items():
+        if isinstance(value, Tensor) and value.dtype == torch.float16:
+            state[name] = value.float()
+
+
+@contextlib.contextmanager
+def float32_copies(optimizer: Optimizer, weights: list[Tensor]) -> Iterator[None]:
+    """While the block lasts, the optimizer has float32 copies in the place of these `weights`."""
+    copies = {}
+    for weight in weights:
+        copy = copies[weight] = weight.detach().float()
+        copy.grad = torch.empty_like(copy).copy_(weight.grad)  # type: ignore[arg-type]
+        optimizer.state[copy] = optimizer.state[weight]
+    originals = [group["params"] for group in optimizer.param_groups]
+    for group in optimizer.param_groups:
+        group["params"] = [copies.get(weight, weight) for weight in group["params"]]
+    try:
+        yield
+        for weight, copy in copies.items():
+            weight.detach().copy_(copy)
+    finally:
+        for group, params in zip(optimizer.param_groups, originals, strict=True):
+            group["params"] = params
+        for copy in copies.values():
+            del optimizer.state[copy]
+
+
+def restore_state(optimizer: Optimizer, loaded: dict[str, Any]) -> None:
+    """Undoes the rounding of `load_state_dict`, which casts all state to its parameter's dtype."""
+    for group, saved in zip(optimizer.param_groups, loaded["param_groups"], strict=True):
+        for weight, key in zip(group["params"], saved["params"], strict=True):
+            if weight.dtype != torch.float16:
+                continue
+            for name, value in loaded["state"].get(key, {}).items():
+                if name != "step" and isinstance(value, Tensor):
+                    optimizer.state[weight][name] = value.to(weight.device, torch.float32)
