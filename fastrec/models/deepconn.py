@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from fastrec import ops
 from fastrec.models.towers import IdTower, TextTower, TfidfTower
 from fastrec.nn import DenseFM
 from fastrec.nn._arguments import Device, choice, parameter, size
+from fastrec.nn._children import reset_children
 
 
 class DeepCoNN(nn.Module):
@@ -31,6 +32,7 @@ class DeepCoNN(nn.Module):
 
     VARIANTS = ("full", "user", "item", "tfidf", "random", "dp")
     text_share: Tensor  # what the towers' part of a rating is multiplied by: 1 until `blend`
+    _initial_vectors: Tensor | None = None  # kept only where training changes the vectors
 
     def __init__(
         self,
@@ -58,9 +60,11 @@ class DeepCoNN(nn.Module):
             raise ValueError("DeepCoNN: vectors must be a tensor of shape [words, dim]")
         if variant == "tfidf" and idf is None:
             raise ValueError("DeepCoNN: the tfidf variant needs idf, a weight for each word")
-        table = vectors.detach().to(device=device, dtype=dtype, copy=True)
+        table = vectors.detach().to(device=device, dtype=dtype, copy=True).contiguous()
         if variant == "random":
             table.normal_().mul_(vectors.std().to(table))
+        if train_vectors and variant != "tfidf":
+            self._initial_vectors = table.clone() if variant == "random" else vectors.detach()
         embedding = nn.Embedding.from_pretrained(table, freeze=not train_vectors, sparse=sparse)
         like: dict[str, Any] = {"device": table.device, "dtype": table.dtype}
         counts = {"user": users, "item": items}
@@ -84,9 +88,19 @@ class DeepCoNN(nn.Module):
             }
         )
         self.register_buffer("text_share", torch.empty((), **like))
-        self.reset_parameters()
+        self._reset_own_parameters()
 
+    @torch.no_grad()
     def reset_parameters(self) -> None:
+        """Draws all weights anew. Word vectors that train return to those the model began with."""
+        reset_children(self)
+        self._reset_own_parameters()
+        vectors = self._initial_vectors
+        if vectors is not None and not vectors.is_meta:
+            tower = next(x for x in self.towers.values() if isinstance(x, TextTower))
+            tower.encoder.embedding.weight.copy_(vectors)
+
+    def _reset_own_parameters(self) -> None:
         """Zeroes w₀, w and the biases. Training is quicker from an `offset`, w₀, of the mean."""
         for values in (self.offset, self.linear, *self.biases.parameters()):
             if values is not None:
@@ -147,9 +161,11 @@ class DeepCoNN(nn.Module):
         if self.fm is None or self.linear is None:
             return half, own[:, None]
         part = slice(self.latent) if side == "user" else slice(self.latent, None)
-        v = self.fm.v[part]
-        within = half @ self.linear[part] + ops.fm_dense(half, v)
-        return half @ v, (own + self.text_share * within)[:, None]
+        # With zeros for the other side, the FM gives the pairs within this one. Calling it also
+        # runs its hooks, which may set `v`.
+        padding = (0, self.latent) if side == "user" else (self.latent, 0)
+        within = half @ self.linear[part] + self.fm(functional.pad(half, padding))
+        return half @ self.fm.v[part], (own + self.text_share * within)[:, None]
 
     def _tower(
         self, side: str, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from fastrec import ops
 from fastrec.nn import MLP, FieldEmbedding
-from fastrec.nn._arguments import Device, parameter, size
+from fastrec.nn._arguments import Device, size
+from fastrec.nn._children import can_fuse, reset_children
 
 
 class _Weights(FieldEmbedding):
@@ -47,22 +48,39 @@ class FM(nn.Module):
         row = self._row_length(len(sizes), size(self, "dim", dim))
         self.embedding = FieldEmbedding(sizes, row, **options | like)
         self.linear = _Weights(sizes, 1, **self.embedding.options() | like)
-        self.bias = parameter(1, device=device, dtype=dtype)
-        self.reset_parameters()
+        self.bias = nn.Parameter(torch.zeros(1, **like))
 
     def _row_length(self, fields: int, dim: int) -> int:
         return dim
 
     def reset_parameters(self) -> None:
+        reset_children(self)
         nn.init.zeros_(self.bias)
 
     def forward(
         self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
     ) -> Tensor:
-        table, options = self.embedding, self.embedding.options(widths)
+        children: Any = self._modules  # quicker than the attributes, on a batch of one row
+        table, linear = children["embedding"], children["linear"]
+        if not (can_fuse(table, FieldEmbedding) and can_fuse(linear, FieldEmbedding)):
+            return self._call_tables(ids, values, widths)
         return self.bias + self._score(
-            ids, table.weight, table.sizes, values, linear=self.linear.weight, **options
+            ids, table.weight, table.sizes, values, linear=linear.weight, **table.options(widths)
         )
+
+    def _call_tables(
+        self, ids: Tensor, values: Tensor | None, widths: Sequence[int] | None
+    ) -> Tensor:
+        """The same score from calls of the two tables, so that their hooks run."""
+        arguments = ids, values, widths
+        widths = self.embedding.widths if widths is None else widths
+        # The entries of one field pair with each other too, and so must stay apart.
+        options = {"pool": False} if sum(widths) > len(widths) else {}
+        pairs = self._sum_pairs(self.embedding(*arguments, **options), widths)
+        return self.bias + self.linear(*arguments).sum((1, 2)) + pairs
+
+    def _sum_pairs(self, entries: Tensor, widths: Sequence[int]) -> Tensor:
+        return ops.fm(entries)
 
 
 class FFM(FM):
@@ -76,6 +94,11 @@ class FFM(FM):
 
     def _row_length(self, fields: int, dim: int) -> int:
         return fields * dim
+
+    def _sum_pairs(self, entries: Tensor, widths: Sequence[int]) -> Tensor:
+        fields = [field for field, width in enumerate(widths) for _ in range(width)]
+        by_field = entries.unflatten(2, (len(widths), entries.shape[2] // len(widths)))
+        return ops.ffm(by_field.index_select(2, torch.tensor(fields, device=entries.device)))
 
 
 class DeepFM(FM):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fastrec.nn import MLP, FieldEmbedding, PairLayer, ProductLayer
 from fastrec.nn._arguments import Device, choice, size
+from fastrec.nn._children import reset_children
 
 
 class PNN(nn.Module):
@@ -54,7 +55,12 @@ class PNN(nn.Module):
     @property
     def bias(self) -> Tensor:
         """The output's."""
-        return list(self.mlp.parameters())[-1]
+        # In an old pickle, `mlp` is itself the sequence of layers.
+        layers: Any = self.mlp.layers if isinstance(self.mlp, MLP) else self.mlp
+        return layers[-1].bias
+
+    def reset_parameters(self) -> None:
+        reset_children(self)
 
     def forward(
         self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None

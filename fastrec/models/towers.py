@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fastrec.nn import TextCNN
+from fastrec.nn._children import reset_children
 from fastrec.ops.text_cnn.reference import inside
 
 
@@ -25,6 +26,11 @@ class TextTower(nn.Module):
         self.encoder = TextCNN.from_modules(embedding, conv)
         self.head = _head(filters, latent, dropout, table)
 
+    def reset_parameters(self) -> None:
+        """Leaves the word vectors, which both towers share, to the model."""
+        reset_children(self.encoder.convolutions)
+        reset_children(self.head)
+
     def forward(self, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None) -> Tensor:
         return self.head(self.encoder(tokens, lengths))
 
@@ -35,6 +41,7 @@ class TfidfTower(nn.Module):
     That vector has no word order, so each filter spans the whole of it.
     """
 
+    INITIAL_STD = 0.1
     idf: Tensor
 
     def __init__(self, idf: Tensor, filters: int, latent: int, dropout: float) -> None:
@@ -42,8 +49,12 @@ class TfidfTower(nn.Module):
         self.register_buffer("idf", idf.clone())
         like = {"device": idf.device, "dtype": idf.dtype}
         self.filters = nn.EmbeddingBag(len(idf), filters, mode="sum", **like)  # type: ignore[arg-type]
-        nn.init.normal_(self.filters.weight, std=0.1)
+        nn.init.normal_(self.filters.weight, std=self.INITIAL_STD)
         self.head = _head(filters, latent, dropout, idf)
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.filters.weight, std=self.INITIAL_STD)
+        reset_children(self.head)
 
     def forward(self, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None) -> Tensor:
         real = functional.pad(inside(tokens, lengths), (0, 1))  # a bag may not be empty
@@ -65,8 +76,12 @@ class IdTower(nn.Module):
     def __init__(self, count: int, latent: int, dropout: float, like: Tensor) -> None:
         super().__init__()
         self.rows = nn.Embedding(count, latent, padding_idx=0, device=like.device, dtype=like.dtype)
-        nn.init.normal_(self.rows.weight[1:], std=0.05)
         self.dropout = nn.Dropout(dropout)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.rows.weight[0])
+        nn.init.normal_(self.rows.weight[1:], std=0.05)
 
     def forward(self, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None) -> Tensor:
         known = tokens.new_zeros(tokens.shape[0]) if ids is None else ids

@@ -11,25 +11,26 @@ from fastrec import ops
 from fastrec.backend import empty_table
 from fastrec.nn._arguments import Device, choice, size
 from fastrec.ops._fields import MODES
+from fastrec.ops.lookup import lookup_entries
 
 
-class FieldEmbedding(nn.Module):
+class FieldEmbedding(nn.EmbeddingBag):
     """`ops.lookup` with a learned table: ids `[B, N]` to embeddings `[B, N, dim]`.
 
     Field i takes the ids 0 to `sizes[i] - 1`. With `widths`, it has `widths[i]` adjacent columns of
     ids, and gives their `"sum"` or `"mean"`; where it has several, -1 is an empty slot. `values`
     has the shape of the ids and scales each entry. With `sparse=True` the table's gradient is a
     sparse tensor, for `fastrec.optim`. A call's own `widths` replace the layer's for that call, so
-    that a batch needs padding only to its own longest lists.
+    that a batch needs padding only to its own longest lists. With `pool=False`, a call gives each
+    column's scaled embedding, `[B, Σ widths, dim]`, in place of their sum for each field.
+
+    The base class is how `DistributedDataParallel` knows to expect a sparse gradient.
 
     >>> FieldEmbedding([3, 5], dim=4, widths=[1, 3])(torch.tensor([[2, 4, 0, -1]])).shape
     torch.Size([1, 2, 4])
     """
 
     INITIAL_STD = 0.02  # small, so that an id that was hardly seen adds little noise
-    offsets: (
-        Tensor  # each field's first row, then the number of rows: a state's record of its fields
-    )
 
     def __init__(
         self,
@@ -42,47 +43,77 @@ class FieldEmbedding(nn.Module):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
-        self.sizes = tuple(size(self, f"sizes[{i}]", count) for i, count in enumerate(sizes))
-        self.dim, self.sparse = size(self, "dim", dim), sparse
-        fields = size(self, "len(sizes)", len(self.sizes))
+        sizes = tuple(size(self, f"sizes[{i}]", count) for i, count in enumerate(sizes))
+        dim, fields = size(self, "dim", dim), size(self, "len(sizes)", len(sizes))
         widths = [1] * fields if widths is None else widths
-        self.widths = tuple(size(self, f"widths[{i}]", count) for i, count in enumerate(widths))
-        if len(self.widths) != fields:
+        widths = tuple(size(self, f"widths[{i}]", count) for i, count in enumerate(widths))
+        if len(widths) != fields:
             raise ValueError(
-                f"FieldEmbedding: widths has {len(self.widths)} entries, but sizes has {fields}"
+                f"FieldEmbedding: widths has {len(widths)} entries, but sizes has {fields}"
             )
-        self.mode = choice(self, "mode", mode, MODES)
-        self.weight = nn.Parameter(empty_table((sum(self.sizes), self.dim), device, dtype))
-        self.register_buffer("offsets", torch.empty(fields + 1, dtype=torch.int64, device=device))
+        choice(self, "mode", mode, MODES)
+        table = empty_table((sum(sizes), dim), device, dtype)
+        super().__init__(sum(sizes), dim, mode=mode, sparse=sparse, _weight=table)
+        self.sizes, self.dim, self.widths = sizes, dim, widths
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, std=self.INITIAL_STD)
-        self.offsets.copy_(torch.tensor([0, *itertools.accumulate(self.sizes)]))
 
-    def forward(
-        self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
+    def forward(  # type: ignore[override]
+        self,
+        ids: Tensor,
+        values: Tensor | None = None,
+        widths: Sequence[int] | None = None,
+        pool: bool = True,
     ) -> Tensor:
-        return ops.lookup(ids, self.weight, self.sizes, values, **self.options(widths))
+        lookup = ops.lookup if pool else lookup_entries
+        return lookup(ids, self.weight, self.sizes, values, **self.options(widths))
 
     def options(self, widths: Sequence[int] | None = None) -> dict[str, Any]:
         """What `ops.lookup`, `ops.lookup_fm` and `ops.lookup_ffm` need to know of this table."""
         widths = self.widths if widths is None else widths
         return {"widths": widths, "mode": self.mode, "sparse": self.sparse}
 
+    @property
+    def offsets(self) -> Tensor:
+        """Each field's first row, then the number of rows: a `state_dict`'s record of its fields.
+
+        It follows from `sizes`, and is no buffer, so that averaging a model's buffers leaves it.
+        """
+        return self._offsets(self.weight.device)
+
+    @offsets.setter
+    def offsets(self, _: Tensor) -> None:
+        """Does nothing. `torch.func.functional_call` assigns every entry of a `state_dict`."""
+
+    def _offsets(self, device: Device) -> Tensor:
+        return torch.tensor([0, *itertools.accumulate(self.sizes)], device=device)
+
+    def _save_to_state_dict(self, state: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(state, prefix, keep_vars)
+        state[f"{prefix}offsets"] = self.offsets
+
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        stored = state.get(f"{prefix}offsets")
-        if stored is not None and not stored.is_meta:
+        stored = state.pop(f"{prefix}offsets", None)
+        if stored is not None and not stored.is_meta and not self._has_offsets(stored):
             sizes = tuple(stored.diff().tolist())
-            if sizes != self.sizes:
-                raise ValueError(
-                    f"FieldEmbedding: the state has sizes {sizes}; expected {self.sizes}"
-                )
+            raise ValueError(f"FieldEmbedding: the state has sizes {sizes}; expected {self.sizes}")
         super()._load_from_state_dict(state, prefix, *args)
 
+    def _has_offsets(self, stored: Tensor) -> bool:
+        """A mean of several states holds the offsets as floats, which may have been rounded."""
+        own = self._offsets(stored.device).to(stored.dtype)
+        if not stored.is_floating_point() or stored.shape != own.shape:
+            return torch.equal(stored, own)
+        return torch.allclose(stored, own, rtol=1e-5, atol=0)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"widths": (1,) * len(state["sizes"]), "mode": "sum"} | state)
+        """Also takes pickles from before the base class, `widths` and `mode`."""
+        sizes = state["sizes"]
+        base = nn.EmbeddingBag(sum(sizes), state["dim"], mode="sum", device="meta")
+        super().__setstate__(vars(base) | {"widths": (1,) * len(sizes)} | state)
+        self._buffers.pop("offsets", None)
 
     def extra_repr(self) -> str:
         shape = f"fields={len(self.sizes)}, rows={len(self.weight)}, dim={self.dim}"

@@ -9,38 +9,70 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from fastrec import ops
-from fastrec.nn._arguments import Device, size
+from fastrec.nn._arguments import Device, parameter, size
+from fastrec.nn._children import can_fuse, reset_children
 from fastrec.ops.linear import linear
 
 # Below so many values, torch's own passes take less time than the Python around a kernel does.
 FEW, FEW_DROPPED = 32768, 2048
 
 
-class Activation(nn.Dropout):
+class Activation(nn.Module):
     """What ends a hidden layer: its bias, batch norm if wanted, ReLU and dropout.
 
-    `x` is the layer's product, and may be overwritten.
+    `x` is the layer's product, and `other` a further term of its shape. The child `dropout` is an
+    ordinary `nn.Dropout`, whose rate and mode the fused pass follows.
     """
 
     def __init__(self, units: int, dropout: float, batch_norm: bool, **like: Any) -> None:
-        super().__init__(dropout)
+        super().__init__()
         self.norm = nn.BatchNorm1d(units, **like) if batch_norm else None
+        self.dropout = nn.Dropout(dropout)
+
+    @property
+    def p(self) -> float:
+        """The dropout rate."""
+        return self.dropout.p
+
+    @p.setter
+    def p(self, rate: float) -> None:
+        self.dropout.p = rate
+
+    def reset_parameters(self) -> None:
+        reset_children(self)
 
     def forward(self, x: Tensor, bias: Tensor | None = None, other: Tensor | None = None) -> Tensor:
-        p = self.p if self.training else 0.0
-        few = x.is_cpu and not is_compiling() and x.numel() < (FEW_DROPPED if p else FEW)
-        if not few and self.norm is None:
-            return ops.relu_dropout(x, bias, other, p=p)
-        for term in (bias, other):
-            x = x if term is None else x.add_(term)
         if (norm := self.norm) is not None:
-            x = norm(x)
-        if not few:
-            return ops.relu_dropout(x, p=p)
-        return torch.dropout(x.relu_(), p, True) if p else x.relu_()
+            x, bias, other = norm(_add(x, bias, other)), None, None
+        dropout: Any = self._modules["dropout"]  # quicker than the attribute, on a batch of one row
+        if not can_fuse(dropout, nn.Dropout):
+            return dropout(_relu_dropout(x, bias, other, 0.0))
+        return _relu_dropout(x, bias, other, dropout.p if dropout.training else 0.0)
 
-    def extra_repr(self) -> str:
-        return f"dropout={self.p}"
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Also takes the pickle of an activation that held the dropout rate itself."""
+        super().__setstate__(state)
+        if "dropout" not in self._modules:
+            self.dropout = nn.Dropout(self.__dict__.pop("p")).train(self.training)
+            del self.inplace
+
+
+def _add(x: Tensor, bias: Tensor | None, other: Tensor | None) -> Tensor:
+    """The sum in the dtype of `x`, which under autocast is narrower than the bias."""
+    if bias is None:
+        total = x if other is None else x + other
+    else:
+        total = x + bias if other is None else (x + bias).add_(other)
+    return total if total.dtype == x.dtype else total.to(x.dtype)
+
+
+def _relu_dropout(x: Tensor, bias: Tensor | None, other: Tensor | None, p: float) -> Tensor:
+    few = x.is_cpu and not is_compiling() and x.numel() < (FEW_DROPPED if p else FEW)
+    if not few:
+        return ops.relu_dropout(x, bias, other, p=p)
+    total = _add(x, bias, other)
+    active = x.relu() if total is x else total.relu_()  # the caller's tensor is never overwritten
+    return torch.dropout(active, p, True) if p else active
 
 
 class FirstLayer(nn.Module):
@@ -54,17 +86,36 @@ class FirstLayer(nn.Module):
             self.activation = Activation(0, 0.0, False).train(self.training)
 
 
-class Hidden(nn.Linear):
-    """One hidden layer. With batch norm it has no bias, which the norm would take away."""
+class Hidden(nn.Module):
+    """One hidden layer: `activation(x @ weight.T + bias)`.
+
+    It has the attributes of an `nn.Linear` but is not one, since its result is not linear. With
+    batch norm it has no bias, which the norm would take away.
+    """
+
+    bias: nn.Parameter | None
 
     def __init__(
         self, inputs: int, units: int, dropout: float, batch_norm: bool, **like: Any
     ) -> None:
-        super().__init__(inputs, units, bias=not batch_norm, **like)
+        super().__init__()
+        self.in_features, self.out_features = inputs, units
+        self.weight = parameter(units, inputs, **like)
+        self.register_parameter("bias", None if batch_norm else parameter(units, **like))
         self.activation = Activation(units, dropout, batch_norm, **like)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """The weight and the bias start as those of an `nn.Linear` do."""
+        nn.Linear.reset_parameters(self)  # type: ignore[arg-type]
+        reset_children(self)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.activation(linear(x, self.weight), self.bias)
+        activation: Any = self._modules["activation"]
+        return activation(linear(x, self.weight), self.bias)
+
+    def extra_repr(self) -> str:
+        return nn.Linear.extra_repr(self)  # type: ignore[arg-type]
 
 
 class MLP(nn.Module):
@@ -102,9 +153,7 @@ class MLP(nn.Module):
         size(self, "the number of layers", len(self.layers))
 
     def reset_parameters(self) -> None:
-        for module in self.layers.modules():
-            if isinstance(module, (nn.Linear, nn.BatchNorm1d)):
-                module.reset_parameters()
+        reset_children(self)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[-1:] != (self.in_features,):

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from fastrec import ops
 from fastrec.nn._arguments import Device, choice, parameter, size
+from fastrec.nn._children import reset_children
 from fastrec.nn.mlp import Activation, FirstLayer
 from fastrec.nn.product import ProductLayer
 from fastrec.ops import _pairs
@@ -94,9 +95,13 @@ class PairLayer(FirstLayer):
         self.pair_weight = parameter(units, _pairs.count(fields), device=device, dtype=dtype)
         self.bias = parameter(units, device=device, dtype=dtype)
         self.activation = Activation(units, dropout, batch_norm, device=device, dtype=dtype)
-        self.reset_parameters()
+        self._reset_own_parameters()
 
     def reset_parameters(self) -> None:
+        reset_children(self)
+        self._reset_own_parameters()
+
+    def _reset_own_parameters(self) -> None:
         spread = ProductLayer.TERM_STD / (self.input_std * self.dim**0.5)
         nn.init.normal_(self.weight, std=spread / self.fields**0.5)
         pairs = max(1, self.pair_weight.shape[1])

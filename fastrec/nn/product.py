@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fastrec import ops
 from fastrec.nn._arguments import Device, choice, parameter, size
+from fastrec.nn._children import reset_children
 from fastrec.nn.mlp import Activation, FirstLayer
 from fastrec.ops.linear import linear
 
@@ -133,9 +134,13 @@ class ProductLayer(FirstLayer):
             }
         )
         self.activation = Activation(self.units, dropout, batch_norm, device=device, dtype=dtype)
-        self.reset_parameters()
+        self._reset_own_parameters()
 
     def reset_parameters(self) -> None:
+        reset_children(self)
+        self._reset_own_parameters()
+
+    def _reset_own_parameters(self) -> None:
         std = self.TERM_STD / (self.input_std * (self.fields * self.dim) ** 0.5)
         nn.init.normal_(self.weight, std=std)
         # Squared norms are positive. Left uncentred, they would hold every ReLU open.

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from fastrec import ops
 from fastrec.nn._arguments import Device, size
+from fastrec.nn._children import can_fuse, reset_children
+from fastrec.ops.text_cnn.reference import inside, max_pool
 
 Convolution = nn.Conv1d | nn.Conv2d
 
@@ -15,7 +17,8 @@ Convolution = nn.Conv1d | nn.Conv2d
 class TextCNN(nn.Module):
     """`ops.text_cnn` for each window size, joined: tokens `[B, L]` to `[B, out_features]`.
 
-    The parameters live in `embedding` and `convolutions`, which are never called themselves.
+    The parameters live in `embedding` and `convolutions`, which the fused operation reads
+    without calling them. If one has hooks, as pruning adds, they are called, at PyTorch's speed.
     `padding` is a number of zero vectors, or `"same"`. To freeze the word vectors, call
     `layer.embedding.requires_grad_(False)`.
 
@@ -89,29 +92,55 @@ class TextCNN(nn.Module):
         return sum(conv.out_channels for conv in self._convolutions())
 
     def reset_parameters(self) -> None:
-        for module in (self.embedding, *self._convolutions()):
-            module.reset_parameters()
+        reset_children(self)
 
     def forward(self, tokens: Tensor, lengths: Tensor | None = None) -> Tensor:
-        embedding = self.embedding
-        parts = [
-            ops.text_cnn(
-                tokens, embedding.weight,
-                conv.weight if conv.weight.dim() == 3 else conv.weight[:, 0].mT, conv.bias,
-                lengths=lengths, padding=_padding(conv),
-                padding_idx=embedding.padding_idx, sparse=embedding.sparse,
-            )
-            for conv in self._convolutions()
-        ]  # fmt: skip
+        embedding, convolutions = self.embedding, self._convolutions()
+        if can_fuse(embedding, nn.Embedding) and all(map(_can_fuse_convolution, convolutions)):
+            parts = [_fused(tokens, lengths, embedding, conv) for conv in convolutions]
+        else:
+            real = inside(tokens, lengths)
+            vectors = embedding(tokens.where(real, 0)).where(real[:, :, None], 0)
+            parts = [_call_and_pool(conv, vectors, real) for conv in convolutions]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
     def extra_repr(self) -> str:
         return f"out_features={self.out_features}"
 
 
-def _padding(conv: Convolution) -> int | tuple[int, int]:
+def _can_fuse_convolution(conv: Convolution) -> bool:
+    return can_fuse(conv, nn.Conv2d if isinstance(conv, nn.Conv2d) else nn.Conv1d)
+
+
+def _fused(
+    tokens: Tensor, lengths: Tensor | None, embedding: nn.Embedding, conv: Convolution
+) -> Tensor:
+    weight = conv.weight
+    if weight.dim() == 4:
+        weight = weight[:, 0].transpose(1, 2)
+    return ops.text_cnn(
+        tokens, embedding.weight, weight, conv.bias, lengths=lengths, padding=_padding(conv),
+        padding_idx=embedding.padding_idx, sparse=embedding.sparse,
+    )  # fmt: skip
+
+
+def _call_and_pool(conv: Convolution, vectors: Tensor, real: Tensor) -> Tensor:
+    """What `_fused` gives, from a call of `conv` on the texts' `vectors` `[B, L, dim]`."""
+    slack = sum(_padding(conv)) - conv.kernel_size[0]
+    missing = max(1, -slack) - vectors.shape[1]
+    if missing > 0:  # texts shorter than the window are filled with zero vectors
+        vectors = nn.functional.pad(vectors, (0, 0, 0, missing))
+    vectors = vectors.to(next(conv.parameters(), vectors).dtype)
+    if isinstance(conv, nn.Conv2d):
+        scores = conv(vectors[:, None]).squeeze(3)
+    else:
+        scores = conv(vectors.transpose(1, 2))
+    return max_pool(scores.transpose(1, 2), None, real, slack)
+
+
+def _padding(conv: Convolution) -> tuple[int, int]:
     if not isinstance(conv.padding, str):
-        return conv.padding[0]
+        return conv.padding[0], conv.padding[0]
     total = conv.kernel_size[0] - 1 if conv.padding == "same" else 0
     return total // 2, total - total // 2
 
@@ -121,8 +150,6 @@ def _expect(module: nn.Module, kind: type[nn.Module], **settings: Any) -> None:
     name = type(module).__name__
     if not isinstance(module, kind) or type(module).forward is not kind.forward:
         raise TypeError(f"TextCNN: got a {name}; expected an nn.{kind.__name__} with its forward")
-    if module._forward_pre_hooks or module._forward_hooks:
-        raise ValueError(f"TextCNN: the {name} has forward hooks, which would never run")
     for setting, expected in settings.items():
         if (found := getattr(module, setting)) != expected:
             raise ValueError(f"TextCNN: the {name} has {setting}={found!r}; expected {expected!r}")
