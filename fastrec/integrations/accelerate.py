@@ -2,12 +2,16 @@
 
 import functools
 import inspect
+import types
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
+from torch.nn.utils import parametrize
 
-from fastrec.integrations.forwards import KNOWN, LOOKALIKES
+from fastrec.integrations.forwards import KNOWN, LOOKALIKES, Forward
 
 
 class Layer(NamedTuple):
@@ -57,7 +61,7 @@ def accelerate(model: nn.Module) -> Report:
         elif reason := _obstacle(module, known):
             report.left.append(Layer(name, kind.__name__, reason))
         else:
-            module.__class__ = _accelerated(kind, known)
+            module.__class__ = _new_class(module, known)
             report.replaced.append(Layer(name, kind.__name__, KNOWN[_full_name(known)][0]))
     return report
 
@@ -80,19 +84,37 @@ def _obstacle(module: nn.Module, known: type[Any]) -> str:
     return ""
 
 
+def _new_class(module: nn.Module, known: type) -> type[Any]:
+    kind: Any = type(module)
+    if not parametrize.is_parametrized(module):
+        return _accelerated(kind, known)
+    # `parametrize` expects its own class to be the module's, and returns to that class's base.
+    return type(kind.__name__, (_accelerated(kind.__bases__[0], known),), dict(vars(kind)))
+
+
+def _forward(original: Any, fast: Forward) -> Callable[..., Any]:
+    """Calls `fast`, and `original` for what that does not take. TorchScript sees `original`."""
+    signature, is_tracing = inspect.signature(original), torch.jit.is_tracing
+
+    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            args = signature.bind(self, *args, **kwargs).args[1:]
+        result = None if is_tracing() else fast(self, *args)
+        return original(self, *args) if result is None else result
+
+    # `torch.jit.script` compiles the source of the wrapped function, but looks its names up in the
+    # wrapper's globals. So the wrapper gets the original's, and uses no global name itself.
+    rebound = types.FunctionType(
+        forward.__code__, original.__globals__, closure=forward.__closure__
+    )
+    return functools.wraps(original)(rebound)
+
+
 @functools.cache
 def _accelerated(kind: Any, known: Any) -> type[Any]:
-    fast, signature = KNOWN[_full_name(known)][1], inspect.signature(known.forward)
-
     class Accelerated(kind):
         _fastrec_accelerated = True
-
-        @functools.wraps(known.forward)
-        def forward(self, *args: Any, **kwargs: Any) -> Any:
-            if kwargs:
-                args = signature.bind(self, *args, **kwargs).args[1:]
-            result = fast(self, *args)
-            return kind.forward(self, *args) if result is None else result
+        forward = _forward(known.forward, KNOWN[_full_name(known)][1])
 
         def extra_repr(self) -> str:
             return ", ".join(filter(None, [super().extra_repr(), "accelerated by fastrec"]))

@@ -7,6 +7,8 @@ from unittest import mock
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
+from torch.nn.utils import parametrize
 
 from fastrec import accelerate
 from fastrec.integrations.forwards import KNOWN
@@ -21,6 +23,18 @@ class Outer(nn.Module):
 
     def forward(self, x):
         return oracles.pair_kernel(x, self.kernel)
+
+
+class Scriptable(nn.Module):
+    """Its forward uses global names of this file, as those of the libraries do."""
+
+    def __init__(self):
+        super().__init__()
+        self.reduce_sum = True
+
+    def forward(self, x):
+        pairs = torch.square(x.sum(1)) - functional.relu(x * x).sum(1)
+        return pairs.sum(1, keepdim=True) / 2
 
 
 class Inheriting(Outer):
@@ -38,7 +52,11 @@ class Unknown(nn.Module):
 
 @pytest.fixture(autouse=True)
 def _known():
-    with mock.patch.dict(KNOWN, {f"{__name__}.Outer": KNOWN["torchfm.layer.OuterProductNetwork"]}):
+    stand_ins = {
+        f"{__name__}.Outer": KNOWN["torchfm.layer.OuterProductNetwork"],
+        f"{__name__}.Scriptable": KNOWN["torchfm.layer.FactorizationMachine"],
+    }
+    with mock.patch.dict(KNOWN, stand_ins):
         yield
 
 
@@ -89,3 +107,23 @@ def test_inputs_that_no_kernel_takes_go_to_the_original():
     accelerate(layer := Outer())
     x = torch.randint(5, (2, 3, 4))
     assert torch.equal(layer(x), Outer.forward(layer, x))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_scripting_and_tracing_work_and_leave_the_model_fast():
+    model, x = nn.Sequential(Scriptable()), torch.randn(2, 3, 4, requires_grad=True)
+    expected = model(x)
+    accelerate(model)
+    assert_close([torch.jit.script(model)(x), torch.jit.trace(model, x)(x)], [expected] * 2)
+    assert "fastrec" in type(model(x).grad_fn.next_functions[0][0]).__name__
+
+
+def test_a_parametrization_can_still_be_removed():
+    parametrize.register_parametrization(layer := Outer(), "kernel", nn.Tanh())
+    untouched, x = copy.deepcopy(layer), torch.randn(2, 3, 4)
+    assert accelerate(layer).replaced
+    assert uses_kernel(layer)
+    parametrize.remove_parametrizations(layer, "kernel")
+    assert_close([layer(x)], [untouched(x)])
+    assert uses_kernel(layer)
+    assert not uses_kernel(untouched)

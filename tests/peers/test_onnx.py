@@ -1,13 +1,18 @@
 """Models with fastrec layers export to ONNX as standard operators."""
 
+import copy
+import io
+
 import onnxruntime
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import fastrec
 from fastrec.models import PNN, DeepCoNN
 from tests.compare import assert_close
 from tests.peers.layers import layers
+from tests.stored import samples
 
 
 def ids(batch):
@@ -53,3 +58,44 @@ def test_onnxruntime_gives_the_same_scores_at_another_batch_size(make, inputs):
     session, given = onnxruntime.InferenceSession(proto.SerializeToString()), inputs(7)
     feed = {i.name: x.detach().numpy() for i, x in zip(session.get_inputs(), given, strict=True)}
     assert_close([torch.from_numpy(session.run(None, feed)[0])], [model(*given)])
+
+
+def through_torchscript_exporter(model, inputs):
+    tensors = [x.detach().numpy() for x in tree_leaves(inputs) if x is not None]
+    named = {f"input{index}": x for index, x in enumerate(tensors)}
+    torch.onnx.export(model, inputs, file := io.BytesIO(), input_names=list(named), dynamo=False)
+    session = onnxruntime.InferenceSession(file.getvalue())
+    feed = {i.name: named[i.name] for i in session.get_inputs()}  # unused inputs are dropped
+    return torch.from_numpy(session.run(None, feed)[0])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [x for x in samples.modules() if x != "DeepCoNN tfidf"])
+def test_every_layer_and_model_goes_through_the_torchscript_exporter(name):
+    module, inputs = samples.modules()[name]
+    for weight in module.eval().parameters():
+        torch.nn.init.normal_(weight)
+    expected = module(*inputs).detach()
+    found = through_torchscript_exporter(module, inputs)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
+CONVERTERS = {
+    "script": lambda layer, inputs: torch.jit.script(layer)(*inputs),
+    "trace": lambda layer, inputs: torch.jit.trace(layer, inputs)(*inputs),
+    "onnx": through_torchscript_exporter,
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("convert", CONVERTERS.values(), ids=CONVERTERS)
+@pytest.mark.parametrize("name", layers(4, 3), ids=" ".join)
+def test_what_converted_before_accelerate_still_does(name, convert):
+    make, inputs = layers(4, 3)[name]
+    original, arguments = make().eval(), inputs(4)
+    fastrec.accelerate(fast := copy.deepcopy(original))
+    try:
+        expected = convert(original, arguments)
+    except Exception:
+        pytest.skip("the library's own layer does not convert")
+    assert_close([convert(fast, arguments)], [expected])
