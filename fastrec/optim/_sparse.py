@@ -123,11 +123,20 @@ class WithSparse(torch.optim.Optimizer):
             )
         rows, values, shape = as_rows(grad)
         rule, states = self.rule(group, weight)
-        if weight.shape != shape:
-            weight = weight.view(shape)
-            states = States(*(x if x is None else x.view(shape) for x in states))
         rule = rule._replace(sign=-1.0) if group["maximize"] else rule
-        update_rows(weight, rows, values, rule, states)
+        if weight.shape == shape:
+            return update_rows(weight, rows, values, rule, states)
+        matrix = weight.reshape(shape)
+        matrices = States(*(x if x is None else x.reshape(shape) for x in states))
+        update_rows(matrix, rows, values, rule, matrices)
+        for tensor, updated in zip((weight, *states), (matrix, *matrices), strict=True):
+            # `reshape` makes a copy of a layout such as channels-last.
+            if (
+                tensor is not None
+                and updated is not None
+                and updated.data_ptr() != tensor.data_ptr()
+            ):
+                tensor.copy_(updated.view_as(tensor))
 
     def table(self, weight: Tensor, name: str, used: Any = True, start: float = 0) -> Tensor | None:
         """The state of this name, which is made on first use."""

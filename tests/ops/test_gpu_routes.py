@@ -44,9 +44,10 @@ def test_a_packed_batch_too_large_for_scratch_goes_in_chunks(entry, device):
 
 
 def test_ipnn_finds_a_shared_offset_in_any_chunk_and_block_of_fields(device):
-    f, theta = torch.randn(21, 19, 4), torch.randn(5, 19)
-    f[-1] += 100
-    inputs = [f.to(device), (theta - theta.mean(1, keepdim=True)).to(device).requires_grad_()]
+    """With whole numbers, the projections are exact in float32 and the inner products are not."""
+    f, theta = torch.randn(21, 19, 4).round(), torch.randn(5, 19).round()
+    f[-1] += 10_000
+    inputs = [f.to(device), (theta - theta.roll(1, 1)).to(device).requires_grad_()]
     with mock.patch("fastrec.ops._triton_product.FREE_SCRATCH", 0):
         assert_matches(ops.ipnn, lambda f, theta: (theta @ f).square().sum(2), inputs)
 

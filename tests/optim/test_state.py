@@ -39,6 +39,19 @@ def test_steps_are_torchs_after_a_parameter_changes_layout(name, options, layout
         assert_close([ours], [theirs])
 
 
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_sparse_steps_after_a_parameter_changes_layout(layout):
+    ours = torch.randn(4, 3, 2, 5, requires_grad=True)
+    theirs = ours.detach().clone().requires_grad_()
+    optimizers = [optim.Adam([ours], 0.1), torch.optim.SparseAdam([theirs], 0.1)]
+    for change in (torch.clone, layout, layout):
+        ours.data = change(ours.data)
+        ours.grad = theirs.grad = torch.randn_like(theirs).to_sparse(1)
+        for optimizer in optimizers:
+            optimizer.step()
+    assert_close([ours], [theirs])
+
+
 def test_a_state_of_another_shape_is_refused_as_by_torch():
     weight = torch.ones(6, 4, requires_grad=True)
     optimizer = optim.Adam([weight])
