@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from bench.criteo_like import write_log
-from fastrec.data import prepare
+from fastrec.data.options import FileOptions
+from fastrec.data.tabular import prepare
 from fastrec.train import Watcher, load, tables
 
 TURN = 8  # steps
@@ -57,8 +58,7 @@ class Turns(Watcher):
 def share_of_bare_rate(folder, path):
     """The command's loop, reading from disk and shuffling, by turns with the bare step."""
     model = load(folder)
-    table = prepare.read_table(path, "label", model.encoding)
-    rows, _ = prepare.rows_to_score(table, model.encoding, "label")
+    rows = prepare.rows_to_score(path, FileOptions(), model.encoding, "label")[0]
     held, size = rows.take(np.arange(TURN * model.settings.batch_size)), model.settings.batch_size
     trainer = tables.trainer_of(model.module, model.encoding, model.settings)
     turns = Turns(
@@ -94,7 +94,7 @@ def main():
             )
             printed, ready, whole, memory = run_command(*words)
             report, [epoch] = json.loads(printed), csv.DictReader((out / "history.csv").open())
-            known = sum(len(field.known.ids) for field in load(out).encoding.fields)
+            known = sum(len(field.vocabulary.ids) for field in load(out).encoding.fields)
             print(
                 f"{rows:,} rows, {known:,} stored values: read and encoded in "
                 f"{ready - start_up:.1f} s, an epoch of {report['rows']['training']:,} rows in "

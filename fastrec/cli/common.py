@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 import typer
@@ -13,6 +13,7 @@ from rich.table import Table
 
 from fastrec.data import DataError
 from fastrec.data.messages import on_command_line
+from fastrec.data.options import DateOrder, DecimalMark
 from fastrec.train import Diverged, ModelError
 from fastrec.train.history import NAMES
 from fastrec.train.run import Stopped
@@ -29,6 +30,15 @@ Device = Annotated[
     Literal["cpu", "cuda"], typer.Option(callback=_check_device, help="Where to run.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
+
+# The options of every command that reads a file: their types, and their help.
+FILE_OPTIONS: dict[str, tuple[Any, str]] = {
+    "columns": (str, "The columns' names, in order, for a file without a header: a,b,c."),
+    "encoding": (str, "The file's encoding, such as cp1252 or utf-16. Default: UTF-8."),
+    "list_separator": (str, "What parts the values in a cell of a list column."),
+    "decimal": (DecimalMark, "The decimal mark, where numbers like 1,234 are ambiguous."),
+    "date_order": (DateOrder, "For dates like 3/1/2024, which are ambiguous."),
+}
 
 
 def console(stderr: bool = False) -> Console:
@@ -52,7 +62,7 @@ def print_scores(title: str, models: dict[str, dict[str, float | None]]) -> None
     keys = list(next(iter(models.values())))
     rows = [[name, *(shown(scores[key]) for key in keys)] for name, scores in models.items()]
     print_table([title, *(NAMES[key] for key in keys)], rows)
-    if any(None in scores.values() for scores in models.values()):
+    if any(scores.get("auc", 0) is None for scores in models.values()):
         console(stderr=True).print("AUC needs rows of both labels, and these rows have one.")
 
 

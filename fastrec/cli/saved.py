@@ -5,19 +5,31 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Annotated
+from typing import IO, Annotated, Any
 
 import typer
 
-from fastrec.cli.common import Device, Json, explained, print_scores, print_table
+from fastrec.cli.common import FILE_OPTIONS, Device, Json, explained, print_scores, print_table
 from fastrec.cli.progress import Shown
+from fastrec.data.options import DateOrder, DecimalMark, FileOptions
 from fastrec.train import ModelError, load
 from fastrec.train.checkpoint.output import open_output
 from fastrec.train.reviews import ReviewModel
 from fastrec.train.settings import SettingError
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="What `train --out` wrote.")]
-Data = Annotated[Path, typer.Argument(help="Rows in any format that `train` reads.")]
+Data = Annotated[list[Path], typer.Argument(help="Rows, in any form that `train` reads.")]
+
+
+def _file_option(name: str) -> Any:
+    return typer.Option(help=FILE_OPTIONS[name][1], rich_help_panel="Files")
+
+
+Columns = Annotated[str | None, _file_option("columns")]
+Encoding = Annotated[str | None, _file_option("encoding")]
+ListSeparator = Annotated[str | None, _file_option("list_separator")]
+Decimal = Annotated[DecimalMark | None, _file_option("decimal")]
+Dates = Annotated[DateOrder | None, _file_option("date_order")]
 
 
 @contextlib.contextmanager
@@ -36,17 +48,24 @@ def predict(
     out: Annotated[Path | None, typer.Option(help="A file, instead of standard output.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
     device: Device = "cpu",
+    columns: Columns = None,
+    encoding: Encoding = None,
+    list_separator: ListSeparator = None,
+    decimal: Decimal = None,
+    date_order: Dates = None,
 ) -> None:
     """Write a click probability, or a rating, for each row: one a line, in the rows' order."""
     from fastrec.data.io.files import find_files  # synthetic rows train without smart_open
 
+    options = vars(FileOptions(columns, encoding, list_separator, decimal, date_order))
     with explained(), contextlib.ExitStack() as stack:
         file: IO[bytes] = sys.stdout.buffer
         if out:
-            output = open_output(out, inputs=find_files(data), model=folder, overwrite=overwrite)
+            inputs = [path for name in data for path in find_files(name)]
+            output = open_output(out, inputs=inputs, model=folder, overwrite=overwrite)
             with _write_errors_explained(out):
                 file = stack.enter_context(output)
-        pieces = load(folder, device, Shown()).stream(data)
+        pieces = load(folder, device, Shown()).stream(data, **options)
         with _write_errors_explained(out):
             for scores in pieces:
                 file.write("".join(map("{:.8g}\n".format, scores.tolist())).encode())
@@ -60,14 +79,21 @@ def evaluate(
     label: Annotated[str | None, typer.Option(help="If not called as in training.")] = None,
     device: Device = "cpu",
     as_json: Json = False,
+    columns: Columns = None,
+    encoding: Encoding = None,
+    list_separator: ListSeparator = None,
+    decimal: Decimal = None,
+    date_order: Dates = None,
 ) -> None:
     """Score a saved model on labelled rows, beside always predicting the training mean."""
+    options = vars(FileOptions(columns, encoding, list_separator, decimal, date_order))
     with explained():
-        scores = load(folder, device, Shown()).evaluate(data, label)
+        scores = load(folder, device, Shown()).evaluate(data, label, **options)
     if as_json:
         print(json.dumps(scores))
     else:
-        print_scores(f"on {data}", {"model": scores["test"], "training mean": scores["baseline"]})
+        title = f"on {data[0]}" if len(data) == 1 else f"on {len(data)} files"
+        print_scores(title, {"model": scores["test"], "training mean": scores["baseline"]})
 
 
 def recommend(

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Optional
 
 import typer
 
-from fastrec.cli.common import Device, Json, console, explained
+from fastrec.cli.common import FILE_OPTIONS, Device, Json, console, explained
 from fastrec.cli.progress import progress
 from fastrec.train import train
 from fastrec.train.run import defaults, known_options
@@ -24,6 +24,7 @@ class Option(NamedTuple):
 
 Panels = dict[str, dict[str, Option]]
 SHARED: Panels = {
+    "Files": {name: Option(kind, text) for name, (kind, text) in FILE_OPTIONS.items()},
     "Data": {
         "test": Option(Path, "Rows to test on, instead of a share of DATA."),
         "validation": Option(Path, "Rows to stop early by, instead of a share of DATA."),
@@ -56,7 +57,20 @@ SHARED: Panels = {
         "save_every": Option(float, "Seconds between saves, besides one after each epoch."),
     },
 }
-Data = Annotated[Path | None, typer.Argument(help="A file of rows. Without one, synthetic data.")]
+Data = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        help="Files, folders or patterns, or - for a pipe. Without any, synthetic data."
+    ),
+]
+
+
+def _default_note(default: Any) -> str:
+    """Typer cannot show these defaults, since it is told that they are None."""
+    if default is None or default is False:
+        return ""
+    shown = ",".join(map(str, default)) if isinstance(default, list) else default
+    return f" Default: {'on' if default is True else shown}."
 
 
 def training_command(
@@ -70,6 +84,7 @@ def training_command(
         options |= {
             n: parse(options[n]) for n, parse in parsers.items() if options.get(n) is not None
         }
+        options["data"] = options["data"] or None
         with explained(), progress() as watcher:
             report = train(model, watcher=watcher, **options).report
         if not is_leader():
@@ -89,11 +104,9 @@ def training_command(
     for title, options in panels.items():
         for name, option in options.items():
             if name in known:
-                default = usual.get(name, False)
-                text = ",".join(map(str, default)) if isinstance(default, list) else default
-                shown = default is not False and str(text)
+                text = option.help + _default_note(usual.get(name))
                 info = typer.Option(
-                    *option.flags, help=option.help, show_default=shown, rich_help_panel=title
+                    *option.flags, help=text, show_default=False, rich_help_panel=title
                 )
                 parameters[name] = Annotated[Optional[option.kind], info], None  # noqa: UP045
     parameters |= {"device": (Device, "cpu"), "as_json": (Json, False)}

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from fastrec.data import DataError
 from fastrec.data.documents import Documents, TokenStore
+from fastrec.data.messages import plural
 from fastrec.data.options import Split
 from fastrec.data.reviews import Reviews
 from fastrec.data.rows import Rows
-from fastrec.data.split import LEAST_VALIDATED, assign, settled
+from fastrec.data.split import HANDFUL, assign, settled
 from fastrec.data.words import UNKNOWN, Vocabulary, tokenize
 
 HELD_OUT_SHARE = 0.1  # for validation, and again for the test
@@ -57,7 +58,7 @@ class Library:
     """The reviews that documents are made of. This is the part of the data that a model holds.
 
     `users` and `items` come first in the numbering. `held` has, by user, the items whose reviews
-    were held out of training.
+    were held out of training. Names are spelled by the rules of the format version `spelling`.
     """
 
     def __init__(
@@ -68,7 +69,9 @@ class Library:
         users: Iterable[str],
         items: Iterable[str],
         held: dict[str, list[str]],
+        spelling: int,
     ) -> None:
+        self.spelling = spelling
         self.reviews, self.length, self.vocabulary, self.held = reviews, length, vocabulary, held
         self.users = _number(users, (review[0] for review in reviews))
         self.items = _number(items, (review[1] for review in reviews))
@@ -82,7 +85,8 @@ class Library:
     def stored(self) -> dict[str, Any]:
         reviews = [[*review[:3], " ".join(review[3])] for review in self.reviews]
         names = {"words": self.vocabulary.ids, "users": self.users, "items": self.items}
-        return {"reviews": reviews, "held": self.held} | {k: list(v) for k, v in names.items()}
+        stored = {"reviews": reviews, "held": self.held, "spelling": self.spelling}
+        return stored | {key: list(ids) for key, ids in names.items()}
 
     @staticmethod
     def restored(stored: dict[str, Any], length: int) -> "Library":
@@ -91,7 +95,7 @@ class Library:
             for user, item, rating, words in stored["reviews"]
         ]
         names = Vocabulary(stored["words"]), stored["users"], stored["items"]
-        return Library(reviews, length, *names, stored["held"])
+        return Library(reviews, length, *names, stored["held"], stored["spelling"])
 
     def _ids(self, reviews: list[Review]) -> tuple[Tensor, ...]:
         numbers = {0: self.users, 1: self.items, 3: self._texts}
@@ -149,12 +153,12 @@ class Corpus(Library):
         rows = [r for r in places if r not in tested and r not in validated]
         if len(rows) < (least := 1 if known else MIN_REVIEWS):
             raise DataError(
-                f"{self.description} has {len(rows)} distinct reviews outside the test; "
+                f"{self.description} has {plural(len(rows), 'distinct review')} outside the test; "
                 f"expected {least}+"
             )
         share = 0 if known else HELD_OUT_SHARE
         shares = HELD_OUT_SHARE / (1 - (0 if test else share)), share
-        few = bool(known) and len(rows) < LEAST_VALIDATED
+        few = bool(known) and len(rows) < HANDFUL
         split = settled(split or Split(), "random", shares, (bool(validation), bool(test)), few)
         times = None if reviews.times is None else reviews.times[[places[r] for r in rows]]
         parts = assign(len(rows), split, seed, None if times is None else lambda: [times])
@@ -173,7 +177,7 @@ class Corpus(Library):
         for user, item, *_ in own_validation + own_test:
             held.setdefault(user, []).append(item)
         users, items = (known.users, known.items) if known else ((), ())
-        super().__init__(kept, length, vocabulary, users, items, held)
+        super().__init__(kept, length, vocabulary, users, items, held, reviews.spelling)
         given = len(reviews) + len(test or ()) + len(validation or ())
         self.repeats = given - len(rows) - len(tested) - len(validated)
         apart = [own_validation or list(validated), own_test or list(tested)]

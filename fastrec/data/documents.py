@@ -7,10 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-
-def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """start, start + 1, ... for each count, joined."""
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+from fastrec.data.arrays import ranges
 
 
 class TokenStore:
@@ -59,7 +56,7 @@ class Documents:
         while True:
             counts = np.minimum(self.counts[owners], look)
             rows = np.repeat(np.arange(len(owners)), counts)
-            reviews = self.order[_ranges(self.starts[owners], counts)]
+            reviews = self.order[ranges(self.starts[owners], counts)]
             sizes = self.store.lengths[reviews]
             if other is not None and text is not None:
                 sizes *= (self.others[reviews] != other[rows]) & (self.texts[reviews] != text[rows])
@@ -71,6 +68,6 @@ class Documents:
         taken = np.clip(self.length - before, 0, sizes)
         lengths = np.minimum(totals, self.length)
         tokens = np.zeros((len(owners), max(1, lengths.max(initial=0))), dtype=np.int32)
-        words = self.store.tokens[_ranges(self.store.starts[reviews], taken)]
+        words = self.store.tokens[ranges(self.store.starts[reviews], taken)]
         tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = words
         return torch.from_numpy(tokens), torch.from_numpy(lengths)

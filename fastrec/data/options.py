@@ -2,23 +2,43 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Literal, get_args
+
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+DECIMAL_MARKS, DATE_ORDERS = get_args(DecimalMark), get_args(DateOrder)
+
+
+def listed_names(given: str | int | Sequence[str], present: Collection[str] = ()) -> list[str]:
+    """The column names in an option. Commas part them, unless a column is really called so."""
+    texts = [str(given)] if isinstance(given, str | int) else map(str, given)
+    names = []
+    for text in texts:
+        names += [text] if text.casefold() in present else text.split(",")
+    return [name for name in names if name]
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """How a file is written, where its content cannot show that."""
+
+    columns: str | Sequence[str] | None = None  # the names, for a file without a header
+    encoding: str | None = None  # by default UTF-8
+    list_separator: str | None = None
+    decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
 
 
 @dataclass(frozen=True)
 class Columns:
     label: str | None = None
+    positive: str | None = None  # which of two class names is the click
     ignore: Sequence[str] = ()
     numeric: Sequence[str] = ()
     categorical: Sequence[str] = ()
     multi: Sequence[str] = ()  # cells like Action|Comedy
     task: str | None = None  # clicks or ratings; by default, as the labels are
-    min_count: int = 10  # a value seen less often in training is rare
-
-    def names(self, kind: str, present: Collection[str]) -> list[str]:
-        """Of one of the lists. Commas part names, unless a column is really called so."""
-        given = getattr(self, kind)
-        texts = [str(given)] if isinstance(given, str | int) else map(str, given)
-        return [n for x in texts for n in ([x] if x.casefold() in present else x.split(",")) if n]
+    min_count: int | None = None  # a value seen less often in training is rare
 
 
 @dataclass(frozen=True)

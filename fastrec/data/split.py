@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from fastrec.data import DataError
+from fastrec.data.messages import option
 from fastrec.data.options import Split
 
 TRAINING, VALIDATION, TEST = range(3)
 RUN = 1 << 20  # rows that are shuffled at a time, and most times that are sampled
-LEAST_VALIDATED = 50  # rows; fewer new ones than this are all learned from
+HANDFUL = 50  # rows; fewer are too few to validate on, or to judge a column or the labels by
 
 Times = Callable[[], Iterable[np.ndarray]]
 
@@ -25,7 +26,7 @@ def settled(
         for own, default, file in zip(asked, usual, given, strict=True)
     )
     if split.time and split.split not in (None, "time"):
-        raise DataError(f"--time is for --split time, not {split.split}")
+        raise DataError(f"{option('time')} is for {option('split', 'time')}, not {split.split}")
     return Split(split.split or ("time" if split.time else how), split.time, test, validation)
 
 

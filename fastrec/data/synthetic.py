@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import torch
 
-from fastrec.data.clicks import ClickData
-from fastrec.data.fields import FIRST_VALUE, Encoding, Field, Known
 from fastrec.data.options import Split
 from fastrec.data.reviews import Reviews
 from fastrec.data.rows import Rows
 from fastrec.data.split import assign
+from fastrec.data.tabular.fields import FIRST_VALUE, Encoding, Field, Label, Vocabulary
+from fastrec.data.tabular.splits import ClickData
 
 
 def _popular_ids(generator: np.random.Generator, size: int, count: int) -> np.ndarray:
@@ -43,17 +43,19 @@ def synthetic_clicks(rows: int = 60_000, fields: int = 8, seed: int = 0) -> Clic
     every_row = Rows((torch.from_numpy(ids + FIRST_VALUE),), torch.from_numpy(labels).float())
     parts = assign(rows, Split("end", None, 0.2, 0.1), seed)
     train, validation, test = (every_row.take(np.flatnonzero(parts == p)) for p in range(3))
-    columns = [Field(f"f{i}", "categorical", known=_numerals(n)) for i, n in enumerate(sizes)]
-    encoding = Encoding("label", "clicks", columns, train.targets.mean().item())
-    return ClickData("synthetic click log", encoding, [1] * fields, train, validation, test)
+    columns = [Field(f"f{i}", "categorical", vocabulary=_numerals(n)) for i, n in enumerate(sizes)]
+    encoding = Encoding(
+        Label("label", "clicks", train.targets.mean().item()), columns, [1] * fields
+    )
+    return ClickData("synthetic click log", encoding, train, validation, test)
 
 
-def _numerals(count: int) -> Known:
+def _numerals(count: int) -> Vocabulary:
     """The values 0, 1, ..."""
     texts = [str(number).encode() for number in range(count)]
     text, offsets = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
     ids = np.arange(count, dtype=np.int32) + FIRST_VALUE
-    return Known(text, offsets, ids, np.ones(count, np.int64))
+    return Vocabulary(text, offsets, ids, np.ones(count, np.int64))
 
 
 def synthetic_reviews(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fastrec.data.corpus import Corpus
+from fastrec.data.messages import option
 from fastrec.data.reviews import Reviews
 from fastrec.data.vectors import random_vectors, read_vectors, train_vectors
 from fastrec.models import DeepCoNN
@@ -67,7 +68,7 @@ class Experiment:
         model = built_if_it_fits(
             lambda: ratings.build_deepconn(self.corpus, self.vectors, settings),
             torch.device(self.device),
-            "lower --filters, --window, --latent or --dim",
+            f"lower {', '.join(map(option, ['filters', 'window', 'latent']))} or {option('dim')}",
             optimizer_states=1,  # RMSprop's
         )
         return model, ratings.trainer_of(model, settings, self.seed)

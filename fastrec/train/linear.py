@@ -1,10 +1,13 @@
 """The baseline of the models of tables: logistic or linear regression on the same ids."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from fastrec import optim
-from fastrec.data.clicks import ClickData
+from fastrec.data.tabular.fields import Encoding
+from fastrec.data.tabular.splits import ClickData
 from fastrec.nn import FieldEmbedding
 from fastrec.train.average import Average
 from fastrec.train.loop import Trainer
@@ -17,20 +20,24 @@ HEAD_START = 70  # in squared errors of single rows
 
 
 class Linear(nn.Module):
-    def __init__(self, sizes: list[int], widths: list[int], bias: float) -> None:
+    def __init__(self, encoding: Encoding, bias: float) -> None:
         super().__init__()
-        self.linear = FieldEmbedding(sizes, 1, widths=widths, sparse=True)
+        self.linear = FieldEmbedding(
+            encoding.sizes, 1, widths=encoding.widths, mode=encoding.mode, sparse=True
+        )
         self.bias = nn.Parameter(torch.tensor(bias))
         nn.init.zeros_(self.linear.weight)
 
-    def forward(self, ids: Tensor, values: Tensor | None = None) -> Tensor:
-        return self.linear(ids, values).sum((1, 2)) + self.bias
+    def forward(
+        self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
+    ) -> Tensor:
+        return self.linear(ids, values, widths).sum((1, 2)) + self.bias
 
 
 def fit_linear(data: ClickData, objective: Objective, bias: float, device: torch.device) -> Trainer:
     """Streamed like any model. Adagrad's head start damps rarely seen ids, as a penalty would,
     and stopping early sets how much."""
-    model = Linear(data.sizes, data.widths, bias).to(device)
+    model = Linear(data.encoding, bias).to(device)
     batch = min(LARGEST_BATCH, max(32, len(data.train) // STEPS))
     optimizer = optim.Adagrad(
         model.parameters(), 0.1, initial_accumulator_value=HEAD_START / batch**2
@@ -49,5 +56,5 @@ class Constant(nn.Module):
         super().__init__()
         self.bias = nn.Parameter(torch.tensor(bias))
 
-    def forward(self, ids: Tensor, *_: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, *_: Tensor, **__: object) -> Tensor:
         return self.bias.expand(len(ids))

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastrec.data.rows import AnyRows, windows
+from fastrec.data.rows import AnyRows, Window, chosen_windows, windows
 from fastrec.train.average import Average
 from fastrec.train.objective import Objective, Scores
 from fastrec.train.settings import Settings
@@ -68,13 +69,15 @@ def _device(model: nn.Module) -> torch.device:
 
 
 @torch.no_grad()
-def outputs(model: nn.Module, rows: AnyRows) -> Iterator[tuple[Tensor, Tensor]]:
-    """The model's outputs and their targets, in order, a window at a time."""
+def outputs(
+    model: nn.Module, rows: AnyRows, chosen: np.ndarray | None = None
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """The model's outputs and their targets, in order, a window at a time. With `chosen`, a mask,
+    they are only those of its rows."""
     model.eval()
     device, size = _device(model), max(1, min(SCORED_ROWS, 64 * SCORED_ROWS // rows.width))
-    for window in windows(rows, size):
-        batches = (window.batch(slice(i, i + size)) for i in range(0, len(window), size))
-        found = [model(*(x.to(device) for x in batch)) for batch in batches]
+    for window in windows(rows, size) if chosen is None else chosen_windows(rows, chosen):
+        found = [window.run(model, slice(i, i + size), device) for i in range(0, len(window), size)]
         yield torch.cat(found).cpu(), window.targets
 
 
@@ -123,8 +126,8 @@ class Trainer:
             module.train()
             total = torch.zeros((), dtype=torch.float64, device=self.device)
             often = self.team.size == 1 and self.device.type == "cpu"
-            for count, inputs, targets, weight in self._batches(train):
-                total.add_(self._step(module, tables, inputs, targets, weight), alpha=count)
+            for count, window, own, weight in self._batches(train):
+                total.add_(self._step(module, tables, window, own, weight), alpha=count)
                 if self.average.due(self.progress.done, self.progress.done + count, len(train)):
                     self.progress.averaged += 1
                     self.average.update(self.progress.averaged)
@@ -138,7 +141,7 @@ class Trainer:
             keeper.save(self)
         self.model.load_state_dict(self.best)
 
-    def _batches(self, rows: AnyRows) -> Iterator[tuple[int, list[Tensor], Tensor, float]]:
+    def _batches(self, rows: AnyRows) -> Iterator[tuple[int, Window, slice, float]]:
         """Each batch's size, and this process's share of it."""
         size, progress = self.settings.batch_size, self.progress
         self._clock = time.perf_counter() - progress.seconds
@@ -147,15 +150,14 @@ class Trainer:
             for start in range(0, count := len(window), size):
                 stop = min(count, start + size)
                 own, weight = self.team.share(start, stop)
-                inputs = [x.to(self.device) for x in moved.batch(own)]
-                yield stop - start, inputs, moved.targets[own].to(self.device), weight
+                yield stop - start, moved, own, weight
 
     def _step(
         self,
         module: nn.Module,
         tables: list[Tensor],
-        inputs: list[Tensor],
-        targets: Tensor,
+        window: Window,
+        rows: slice,
         weight: float,
     ) -> Tensor:
         self.progress.steps += 1
@@ -165,8 +167,8 @@ class Trainer:
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
         halved = self.bfloat16 and torch.autocast(self.device.type, torch.bfloat16)
         with halved or contextlib.nullcontext():
-            found = module(*inputs)
-        loss = self.objective.loss(found.float(), targets)
+            found = window.run(module, rows, self.device)
+        loss = self.objective.loss(found.float(), window.targets[rows].to(self.device))
         loss = loss if weight == 1 else loss * weight
         self.optimizer.zero_grad()
         loss.backward()
@@ -213,5 +215,6 @@ class Trainer:
         progress.epoch, progress.done, progress.loss, progress.seconds = progress.epoch + 1, 0, 0, 0
         return record
 
-    def scores(self, rows: AnyRows) -> Scores:
-        return self.objective.scores(outputs(self.model, rows))
+    def scores(self, rows: AnyRows, chosen: np.ndarray | None = None) -> Scores:
+        """On all rows, or on those that `chosen` marks."""
+        return self.objective.scores(outputs(self.model, rows, chosen))

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import threading
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -11,18 +12,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastrec.data.corpus import Library, RatingRows, tokenised
-from fastrec.data.options import ReviewColumns, Split
+from fastrec.data.corpus import Library, tokenised
+from fastrec.data.messages import option, plural
+from fastrec.data.options import FileOptions, ReviewColumns, Split, listed_names
 from fastrec.data.reviews import Reviews, read_reviews
 from fastrec.data.synthetic import synthetic_reviews
 from fastrec.models import DeepCoNN
 from fastrec.train import ratings, state
-from fastrec.train.checkpoint import Saved
+from fastrec.train.checkpoint import ModelError, Saved
 from fastrec.train.experiment import Experiment
-from fastrec.train.loop import Tensors, Trainer, Watcher, outputs, predict
+from fastrec.train.loop import Tensors, Trainer, Watcher, predict
 from fastrec.train.objective import Scores
 from fastrec.train.recommender import Recommender
 from fastrec.train.run import Result, Run
+from fastrec.train.scoring import file_options, in_eval_mode
 from fastrec.train.settings import DeepConnSettings, SettingError, pick
 
 
@@ -30,12 +33,15 @@ def _read(data: Any, columns: ReviewColumns, **options: Any) -> Reviews:
     return data if isinstance(data, Reviews) else read_reviews(data, vars(columns), **options)
 
 
-def _digest(reviews: Reviews | None) -> int | None:
+def _digest(reviews: Reviews | None, with_times: bool = True) -> int | None:
+    """A checksum of all that decides what is trained on. Format version 1 left the times out."""
     if reviews is None:
         return None
     digest = zlib.crc32(reviews.ratings.tobytes())
     for row in zip(reviews.users, reviews.items, reviews.texts, strict=True):
         digest = zlib.crc32(ascii(row).encode(), digest)
+    if with_times and reviews.times is not None:
+        digest = zlib.crc32(reviews.times.tobytes(), digest)
     return digest
 
 
@@ -53,16 +59,28 @@ def train(run: Run, data: Any, validation: Any, test: Any) -> Result:
     variants = DeepCoNN.VARIANTS if run.options["variant"] == "all" else [run.options["variant"]]
     seeds = range(run.seed, run.seed + run.options.get("seeds", 1))
     if len(variants) * len(seeds) > 1 and (run.out or run.saved):
-        raise SettingError("--out and --from are for one model, not --seeds or --variant all")
+        raise SettingError(
+            f"{option('out')} and {option('start')} are for one model, not {option('seeds')} or "
+            f"{option('variant', 'all')}"
+        )
     if run.place.start and "vectors" in run.given:
-        raise SettingError("--vectors cannot replace those of the model that --from names")
-    columns, split = pick(ReviewColumns, run.options), pick(Split, run.options)
-    reviews = _read(
-        synthetic_reviews(seed=run.seed) if data is None else data, columns, time=split.time
-    )
-    validation, test = (None if x is None else _read(x, columns) for x in (validation, test))
-    run.begin([_digest(x) for x in (reviews, validation, test)])
+        raise SettingError(
+            f"{option('vectors')} cannot replace those of the model that {option('start')} names"
+        )
     known, vectors = _stored(run.saved) if run.saved else (None, run.options.get("vectors"))
+    columns, split = pick(ReviewColumns, run.options), pick(Split, run.options)
+    files = pick(FileOptions, run.options)
+    remembered = run.saved.config.get("columns") if run.saved else None
+    run.config["columns"] = listed_names(files.columns) if files.columns else remembered
+    reading = {"files": files, "remembered": remembered}
+    reading |= {"spelling": known.spelling} if known else {}
+    source = synthetic_reviews(seed=run.seed) if data is None else data
+    reviews = _read(source, columns, time=split.time, **reading)
+    validation, test = (
+        None if part is None else _read(part, columns, **reading) for part in (validation, test)
+    )
+    parts = reviews, validation, test
+    run.begin(list(map(_digest, parts)), lambda: [_digest(x, with_times=False) for x in parts])
     splits, first = [], None
     for run.seed in seeds:
         experiment = Experiment(
@@ -71,19 +89,24 @@ def train(run: Run, data: Any, validation: Any, test: Any) -> Result:
             validation=validation, split=split, known=known if run.online else None,
         )  # fmt: skip
         corpus, found = experiment.corpus, {}
+        if run.resumed and known and not run.online and corpus.reviews != known.reviews:
+            raise ModelError(f"the run in {run.out} had other data: its rows were split otherwise")
         run.introduce(
             reviews,
             [len(corpus.train), len(corpus.validation), len(corpus.test)],
-            f" (seed {run.seed}, {corpus.repeats:,} repeated rows left out); "
-            f"{len(corpus.users):,} users, {len(corpus.items):,} items; "
-            f"{len(corpus.vocabulary) - 1:,} words, {experiment.matched:,} with a vector",
+            f" (seed {run.seed}, {plural(corpus.repeats, 'repeated row')} left out); "
+            f"{plural(len(corpus.users), 'user')}, {plural(len(corpus.items), 'item')}; "
+            f"{plural(len(corpus.vocabulary) - 1, 'word')}, {experiment.matched:,} with a vector",
         )
         for variant in variants:
             if len(variants) > 1:
                 run.watcher.say(f"variant {variant}")
             model, trainer = _fit(run, experiment, variant)
             found[variant] = experiment.finish(model)
-            first = first or Result(ReviewModel(model, corpus, columns), run.report(trainer))
+            first = first or Result(
+                ReviewModel(model.eval(), corpus, columns, run.config["columns"]),
+                run.report(trainer),
+            )
         own = {"seed": run.seed, **experiment.baselines(), **found[variants[0]]}
         splits.append(own | {"variants": found})
     assert first
@@ -115,20 +138,26 @@ def _fit(run: Run, experiment: Experiment, variant: str) -> tuple[DeepCoNN, Trai
     return model, trainer
 
 
-@dataclasses.dataclass
+_BUILDING_RECOMMENDER = threading.Lock()
+
+
+@dataclasses.dataclass(frozen=True)
 class ReviewModel:
     """A trained DeepCoNN with the reviews that it knows users and items by.
 
-    As in training, a pair is scored without that user's own review of that item.
+    As in training, a pair is scored without that user's own review of that item. Scoring changes
+    nothing, so threads may share the model. The `options` of its methods are `FileOptions`.
     """
 
     module: DeepCoNN
     library: Library
     columns: ReviewColumns
+    remembered: list[str] | None = None  # the columns of a training file without a header
     watcher: Watcher = dataclasses.field(default_factory=Watcher)
+    _built: list[Recommender] = dataclasses.field(default_factory=list, init=False, repr=False)
 
     @classmethod
-    def restored(cls, saved: Saved, device: torch.device) -> "ReviewModel":
+    def restored(cls, saved: Saved, device: torch.device, watcher: Watcher) -> "ReviewModel":
         library, vectors = _stored(saved)
         with saved.trusted():
             options = saved.config["options"]
@@ -136,43 +165,70 @@ class ReviewModel:
             module.load_state_dict(saved.files["weights"])
             if module.biases:
                 ratings.apply_blend(module, saved.files["blend"])
-        return cls(module.to(device).eval(), library, pick(ReviewColumns, options))
+        columns, remembered = pick(ReviewColumns, options), saved.config.get("columns")
+        return cls(module.to(device).eval(), library, columns, remembered, watcher)
 
-    def predict(self, data: Any) -> np.ndarray:
+    def predict(self, data: Any, **options: Any) -> np.ndarray:
         """A rating for each row. Only the user and item columns are needed."""
-        return predict(self.module, self._rows(data, self.columns, ("rating", "text"))).numpy()
+        return self._ratings(self._read(data, self.columns, ("rating", "text"), options)).numpy()
 
-    def stream(self, data: Any) -> Iterator[np.ndarray]:
-        return iter([self.predict(data)])
+    def stream(self, data: Any, **options: Any) -> Iterator[np.ndarray]:
+        return iter([self.predict(data, **options)])
 
-    def evaluate(self, data: Any, label: str | None = None) -> dict[str, Scores]:
+    def evaluate(self, data: Any, label: str | None = None, **options: Any) -> dict[str, Scores]:
         """Scores as `test`; and as `baseline`, those of the training ratings' mean."""
         columns = dataclasses.replace(self.columns, rating=label or self.columns.rating)
-        rows = self._rows(data, columns, ("text",))
-        mean = torch.full([len(rows)], self.library.mean())
-        found = {"test": outputs(self.module, rows), "baseline": [(mean, rows.targets)]}
-        return {name: ratings.OBJECTIVE.scores(pairs) for name, pairs in found.items()}
+        reviews = self._read(data, columns, ("text",), options)
+        targets = torch.tensor(reviews.ratings)
+        mean = torch.full([len(reviews)], self.library.mean())
+        found = {"test": self._ratings(reviews), "baseline": mean}
+        return {name: ratings.OBJECTIVE.scores([(own, targets)]) for name, own in found.items()}
 
-    @functools.cached_property
+    @property
     def recommender(self) -> Recommender:
-        return Recommender(self.module, self.library)
+        """Is built on first use. The model also knows the users and items that are added to it."""
+        with _BUILDING_RECOMMENDER:
+            if not self._built:
+                self._built.append(Recommender(self.module, self.library))
+        return self._built[0]
 
     def recommend(
         self, user: str, k: int = 10, *, reviewed: bool = False
     ) -> list[tuple[str, float]]:
         """The k best items and their ratings, without those that the user has `reviewed`."""
-        if (user := str(user)) not in self.recommender.users:
+        if (user := self.recommender.user_name(str(user))) not in self.recommender.users:
             self.watcher.say(f"the user {user!r} is not known, and gets a newcomer's items")
         return self.recommender.top_items(user, k, reviewed=reviewed)
 
-    def _rows(self, data: Any, columns: ReviewColumns, optional: tuple[str, ...]) -> RatingRows:
-        reviews = _read(data, columns, optional=optional)
+    def _read(
+        self, data: Any, columns: ReviewColumns, optional: tuple[str, ...], options: dict[str, Any]
+    ) -> Reviews:
+        reading = {"remembered": self.remembered, "spelling": self.library.spelling}
+        reviews = _read(data, columns, optional=optional, files=file_options(options), **reading)
         for note in reviews.notes:
             self.watcher.say(note)
-        for role, names, known in (
-            ("a user", reviews.users, self.library.users),
-            ("an item", reviews.items, self.library.items),
+        known = self._built[0] if self._built else self.library
+        for role, names, ids in (
+            ("a user", reviews.users, known.users),
+            ("an item", reviews.items, known.items),
         ):
-            if count := sum(name not in known for name in names):
-                self.watcher.say(f"{count:,} of {len(names):,} rows have {role} that is not known")
-        return self.library.rows(tokenised(reviews))
+            if count := sum(name not in ids for name in names):
+                rows = f"{count:,} of {plural(len(names), 'row')}"
+                self.watcher.say(f"{rows} have {role} that is not known ({count / len(names):.0%})")
+        return reviews
+
+    def _ratings(self, reviews: Reviews) -> Tensor:
+        library = self.library
+        found = predict(in_eval_mode(self.module), library.rows(tokenised(reviews)))
+        for recommender in self._built:  # which alone has the texts of added users and items
+            added = [
+                row
+                for row, (user, item) in enumerate(zip(reviews.users, reviews.items, strict=True))
+                if recommender.users.get(user, 0) > len(library.users)
+                or recommender.items.get(item, 0) > len(library.items)
+            ]
+            users, items = (
+                [names[row] for row in added] for names in (reviews.users, reviews.items)
+            )
+            found[added] = recommender.score(users, items).cpu()
+        return found

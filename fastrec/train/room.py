@@ -1,6 +1,6 @@
 """Refuses a model that the machine could not train, before any of it is allocated.
 
-tests/train/test_room.py compares the estimate with the measured peak of real runs.
+tests/train/test_peak_memory.py compares the estimate with the measured peak of real runs.
 """
 
 import contextlib

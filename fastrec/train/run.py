@@ -15,7 +15,7 @@ from typing import Any
 from fastrec import backend
 from fastrec.data import DataError
 from fastrec.data.messages import option, plural
-from fastrec.data.options import Columns, ReviewColumns, Split
+from fastrec.data.options import Columns, FileOptions, ReviewColumns, Split
 from fastrec.data.rows import AnyRows
 from fastrec.train import checkpoint, history, state
 from fastrec.train.checkpoint import ModelError, Saved
@@ -36,18 +36,21 @@ STOPPING = ("epochs", "patience")  # may change when a run is resumed
 # May change for new data, and otherwise stay as they were.
 TUNING = ["learning_rate", "batch_size", "weight_decay", "dropout", "bfloat16", "min_count"]
 TUNING += ["label", *names(ReviewColumns)]
-OWN = ("seed", "vectors", *STOPPING, *names(Split))  # are not handed on to a run on new data
+# Are not handed on to a run on new data.
+OWN = ("seed", "vectors", *STOPPING, *names(Split, FileOptions))
 
 
 def known_options(kind: str) -> list[str]:
-    data = ["vectors", "seeds", *names(ReviewColumns)] if kind == "deepconn" else names(Columns)
+    data = names(Columns, FileOptions)
+    if kind == "deepconn":
+        data = ["vectors", "seeds", *names(ReviewColumns, FileOptions)]
+        data.remove("list_separator")
     return ["seed", "bfloat16", *names(SETTINGS[kind], Split, Place), *data]
 
 
 def defaults(kind: str) -> dict[str, Any]:
     found = {"seed": 0, "bfloat16": False} | vars(SETTINGS[kind]())
     if kind != "deepconn":
-        found["min_count"] = Columns.min_count
         del found["batch_size"]  # it depends on the rows
     return _as_stored(found)
 
@@ -163,11 +166,12 @@ class Run(Keeper):
     def online(self) -> bool:
         return self.resumed.config["online"] if self.resumed else self.origin is not None
 
-    def begin(self, digest: list[int | None]) -> None:
+    def begin(self, digest: list[Any], version_1_digest: Callable[[], list[Any]]) -> None:
         """Tells the run which data it has. Only then is it known whether `resumed` is its own."""
         self.config["data"] = digest
         if self.resumed:
-            same = self.resumed.config["data"] == digest
+            is_old = self.resumed.config.get("data_version") == 1
+            same = self.resumed.config["data"] == (version_1_digest() if is_old else digest)
             if self._in_place and self.place.overwrite and not (same and self.online):
                 self.origin, self.resumed = self.resumed, None  # it died before its first save
             elif not same:
@@ -273,6 +277,7 @@ class Run(Keeper):
             "seed": self.seed,
             "backend": backend.describe(),
             "columns": data.columns,
+            "notes": data.notes,
             "rows": dict(zip(("training", "validation", "test"), sizes, strict=True)),
             "scored": "test" if sizes[2] else "validation" if sizes[1] else "training",
         }

@@ -1,12 +1,15 @@
 """Each model's default settings, and those of a run."""
 
 import dataclasses
+import io
 import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
+
+from fastrec.data.options import DATE_ORDERS, DECIMAL_MARKS
 
 
 class SettingError(ValueError):
@@ -96,7 +99,12 @@ _RANGES: dict[str, Any] = dict.fromkeys(_COUNTS.split(), (int, 1, 2**31)) | {
         ["learning_rate", "weight_decay", "inner_scale", "save_every"], (float, 0, math.inf)
     ),
 }
-_CHOICES = {"task": ("clicks", "ratings"), "split": ("random", "time", "end")}
+_CHOICES = {
+    "task": ("clicks", "ratings"),
+    "split": ("random", "time", "end"),
+    "decimal": DECIMAL_MARKS,
+    "date_order": DATE_ORDERS,
+}
 
 
 def batch_size(rows: int) -> int:
@@ -108,10 +116,23 @@ def _is_width(value: Any) -> bool:
     return isinstance(value, Integral) and 0 < int(value) <= WIDEST
 
 
+def _is_encoding(name: Any) -> bool:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, TypeError, ValueError):
+        return False
+    return True
+
+
 def check(options: dict[str, Any]) -> None:
     for name, value in options.items():
         if name in _CHOICES and value not in _CHOICES[name]:
-            raise SettingError(f"{name} is {value!r}; expected {' or '.join(_CHOICES[name])}")
+            choices = " or ".join(map(repr, _CHOICES[name]))
+            raise SettingError(f"{name} is {value!r}; expected {choices}")
+        if name == "encoding" and not _is_encoding(value):
+            raise SettingError(f"encoding is {value!r}; expected one like utf-16 or cp1252")
+        if name == "list_separator" and not (isinstance(value, str) and value):
+            raise SettingError(f"list_separator is {value!r}; expected one or more characters")
         if name == "hidden" and not (isinstance(value, Iterable) and all(map(_is_width, value))):
             raise SettingError(f"hidden is {value!r}; expected widths from 1 to {WIDEST}")
         if name in _RANGES:

@@ -3,18 +3,19 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fastrec import models, optim
-from fastrec.data.clicks import ClickData
-from fastrec.data.fields import Encoding
-from fastrec.data.options import Columns, Split
-from fastrec.data.rows import FileRows
+from fastrec.data import DataError
+from fastrec.data.messages import option, plural
+from fastrec.data.options import Columns, FileOptions, Split
 from fastrec.data.synthetic import synthetic_clicks
+from fastrec.data.tabular.fields import Encoding
+from fastrec.data.tabular.splits import ClickData
 from fastrec.train import linear, state
 from fastrec.train.average import Average
 from fastrec.train.checkpoint import Saved
@@ -22,6 +23,7 @@ from fastrec.train.loop import Trainer, Watcher, outputs
 from fastrec.train.objective import Objective, Scores
 from fastrec.train.room import built_if_it_fits
 from fastrec.train.run import Result, Run
+from fastrec.train.scoring import file_options, in_eval_mode
 from fastrec.train.settings import (
     SETTINGS,
     TITLES,
@@ -32,23 +34,28 @@ from fastrec.train.settings import (
     pick,
 )
 
+if TYPE_CHECKING:
+    from fastrec.data.tabular.encode import StoredRows
+
 AVERAGE_DECAY, AVERAGES_PER_EPOCH = 0.9, 16
 
 
 def objective_of(encoding: Encoding) -> Objective:
-    return Objective(encoding.task, encoding.mean, encoding.spread)
+    return Objective(encoding.label.task, encoding.label.mean, encoding.label.spread)
 
 
 def _bias(encoding: Encoding) -> float:
     """A model starts from the training rows' click rate, or their mean rating."""
-    return math.log(encoding.mean / (1 - encoding.mean)) if encoding.task == "clicks" else 0.0
+    label = encoding.label
+    return math.log(label.mean / (1 - label.mean)) if label.task == "clicks" else 0.0
 
 
-def build(kind: str, encoding: Encoding, widths: list[int], settings: FmSettings) -> nn.Module:
+def build(kind: str, encoding: Encoding, settings: FmSettings) -> nn.Module:
     shape = {
         k: v for k, v in vars(settings).items() if k in ("dim", "hidden", "product", "dropout")
     }
-    model = getattr(models, TITLES[kind])(encoding.sizes, **shape, widths=widths, sparse=True)
+    fields = {"widths": encoding.widths, "mode": encoding.mode, "sparse": True}
+    model = getattr(models, TITLES[kind])(encoding.sizes, **shape, **fields)
     nn.init.constant_(model.bias, _bias(encoding))
     if isinstance(settings, PnnSettings) and settings.product in ("inner", "both"):
         with torch.no_grad():
@@ -80,57 +87,78 @@ def _encoding(saved: Saved) -> Encoding:
 def _data(run: Run, known: Encoding | None, data: Any, validation: Any, test: Any) -> ClickData:
     if data is None:
         if unused := run.given.keys() & set(names(Columns, Split)):
-            raise SettingError(f"--{min(unused).replace('_', '-')} needs DATA to train on")
-        run.begin([])
+            raise SettingError(f"{option(min(unused))} needs DATA to train on")
+        run.begin([], list)
         return synthetic_clicks(seed=run.seed)
-    from fastrec.data import prepare  # synthetic rows train without Arrow
+    from fastrec.data.tabular import prepare, version_1  # synthetic rows train without Arrow
 
-    columns, split = pick(Columns, run.options), pick(Split, run.options)
-    tables = prepare.read_tables([data, validation, test], columns.label, known)
-    run.begin([table.digest if table else None for table in tables])
+    files, columns, split = (pick(kind, run.options) for kind in (FileOptions, Columns, Split))
+    datasets = prepare.read_datasets([data, validation, test], files, columns, split, known)
+    run.begin(
+        [dataset and dataset.digest for dataset in datasets],
+        lambda: [dataset and version_1.digest(dataset) for dataset in datasets],
+    )
     return prepare.prepare(
-        tables, columns, split, run.seed, known=known, online=run.online, learn=not run.resumed
+        datasets, columns, split, run.seed, known=known, online=run.online, learn=not run.resumed
     )
 
 
 def train(run: Run, source: Any, validation: Any, test: Any) -> Result:
     known = _encoding(run.saved) if run.saved else None
     data = _data(run, known, source, validation, test)
-    parts = {"training": data.train, "validation": data.validation, "test": data.test}
-    added = f"; {sum(map(len, data.before)):,} new values" if run.origin else ""
-    run.introduce(data, list(map(len, parts.values())), f"; {len(data.sizes)} fields{added}")
+    detail = f"; {plural(len(data.sizes), 'field')}"
+    if run.origin:
+        detail += f"; {plural(sum(map(len, data.before)), 'new value')}"
+    run.introduce(data, [len(data.train), len(data.validation), len(data.test)], detail)
     settings, encoding = run.settings(data.train, data.validation), data.encoding
     torch.manual_seed(run.seed)
     model = built_if_it_fits(
-        lambda: build(run.kind, encoding, data.widths, settings),
+        lambda: build(run.kind, encoding, settings),
         run.device,
-        "lower --dim or --hidden, raise --min-count, or --ignore columns",
+        f"lower {option('dim')} or {option('hidden')}, raise {option('min_count')}, or leave "
+        f"columns out with {option('ignore')}",
     )
     trainer = trainer_of(model, encoding, settings)
     run.config["encoding"], arrays = encoding.stored()
     if run.out:
         run.contents["vocabulary.safetensors"] = {k: torch.tensor(v) for k, v in arrays.items()}
-    sizes = (known or encoding).sizes
+    sizes = [field.size for field in (known or encoding).fields]
     run.fit(
         trainer,
         data.train,
         data.validation,
         lambda _: state.field_growth(model, sizes, data.before),
     )
-    report, baseline = run.report(trainer), None
-    rows = parts[report["scored"]]
-    if run.team.rank == 0:
-        baseline = linear.fit_linear(data, trainer.objective, _bias(encoding), run.device)
-    own = baseline and {"test": trainer.scores(rows), "baseline": baseline.scores(rows)}
-    report |= {"task": encoding.task} | run.team.gather(own)[0]
+    report = run.report(trainer)
+    report |= {"task": encoding.label.task, "unseen": data.unseen}
+    scores = run.team.gather(None if run.team.rank else _scores(trainer, data, report["scored"]))[0]
+    for note in scores["notes"]:
+        run.watcher.say(note)
+    report |= scores | {"notes": data.notes + scores["notes"]}
     return Result(TableModel(run.kind, settings, encoding, model.eval()), report)
 
 
-@dataclasses.dataclass
+def _scores(trainer: Trainer, data: ClickData, part: str) -> dict[str, Any]:
+    """The model's and the baseline's scores; and again without rows that training has seen."""
+    rows = {"training": data.train, "validation": data.validation, "test": data.test}[part]
+    baseline = linear.fit_linear(data, trainer.objective, _bias(data.encoding), trainer.device)
+    trainers = {"test": trainer, "baseline": baseline}
+    scores: dict[str, Any] = {name: own.scores(rows) for name, own in trainers.items()}
+    found = {name: find() for name, find in data.find_repeats.items()}
+    scores["notes"] = [note for name, repeats in found.items() for note in repeats.notes(name)]
+    if (repeats := found.get(part)) and repeats.share:
+        apart = {name: own.scores(rows, repeats.is_new) for name, own in trainers.items()}
+        scores["repeats"] = {"share": repeats.share, "new_rows": int(repeats.is_new.sum())} | apart
+    return scores
+
+
+@dataclasses.dataclass(frozen=True)
 class TableModel:
     """A trained model with its vocabularies. `module` is the PyTorch model.
 
-    Data is a path, a frame or an array, as in training. Columns are matched by name.
+    Data is a path, a frame or an array, as in training, and its columns are matched by name. The
+    `options` of the methods are `FileOptions`. Scoring changes nothing, so threads may share the
+    model.
     """
 
     kind: str
@@ -140,43 +168,52 @@ class TableModel:
     watcher: Watcher = dataclasses.field(default_factory=Watcher)
 
     @classmethod
-    def restored(cls, saved: Saved, device: torch.device) -> "TableModel":
+    def restored(cls, saved: Saved, device: torch.device, watcher: Watcher) -> "TableModel":
         encoding = _encoding(saved)
         with saved.trusted():
             kind = saved.config["model"]
             settings = pick(SETTINGS[kind], saved.config["options"])
-            module = build(kind, encoding, [1] * len(encoding.fields), settings)
+            module = build(kind, encoding, settings)
             module.load_state_dict(saved.files["weights"])
-        return cls(kind, settings, encoding, module.to(device).eval())
+        return cls(kind, settings, encoding, module.to(device).eval(), watcher)
 
-    def predict(self, data: Any) -> np.ndarray:
+    def predict(self, data: Any, **options: Any) -> np.ndarray:
         """A click probability, or a rating, for each row."""
-        return np.concatenate(list(self.stream(data)))
+        return np.concatenate([np.zeros(0, np.float32), *self.stream(data, **options)])
 
-    def stream(self, data: Any) -> Iterator[np.ndarray]:
+    def stream(self, data: Any, **options: Any) -> Iterator[np.ndarray]:
         """The same in pieces. A broken row is refused before the first."""
-        rows, objective = self._rows(data, None), objective_of(self.encoding)
-        return (objective.predictions(found).numpy() for found, _ in outputs(self.module, rows))
+        rows, objective = self._rows(data, None, options)[0], objective_of(self.encoding)
+        pieces = outputs(in_eval_mode(self.module), rows)
+        return (objective.predictions(found).numpy() for found, _ in pieces)
 
-    def evaluate(self, data: Any, label: str | None = None) -> dict[str, Scores]:
-        """Scores as `test`; and as `baseline`, those of the training labels' mean."""
-        rows, objective = (
-            self._rows(data, label or self.encoding.label),
-            objective_of(self.encoding),
-        )
-        constant = linear.Constant(_bias(self.encoding))
-        pairs = {"test": self.module, "baseline": constant}.items()
-        return {name: objective.scores(outputs(module, rows)) for name, module in pairs}
+    def evaluate(self, data: Any, label: str | None = None, **options: Any) -> dict[str, Scores]:
+        """Scores as `test`; and as `baseline`, those of the training labels' mean. If many of some
+        columns' values are unseen, `unseen` has their shares."""
+        label = self.encoding.label.column if label is None else str(label)
+        rows, unseen = self._rows(data, label, options)
+        objective, constant = objective_of(self.encoding), linear.Constant(_bias(self.encoding))
+        pairs = {"test": in_eval_mode(self.module), "baseline": constant}.items()
+        scores = {name: objective.scores(outputs(module, rows)) for name, module in pairs}
+        return scores | {"unseen": unseen} if unseen else scores
 
-    def _rows(self, data: Any, label: str | None) -> FileRows:
-        from fastrec.data import prepare
+    def encode(self, data: Any, **options: Any) -> Tensor | tuple[Tensor, Tensor]:
+        """The ids that `module` takes; or for a model of libFM's rows, the ids and their values."""
+        rows, own = self._rows(data, None, options)[0], self.encoding.widths
+        if list(rows.widths or own) != own:
+            raise DataError(
+                "some list is longer than any in training, so it does not fit the module's "
+                "inputs; `predict` takes lists of any length"
+            )
+        ids, *values = rows.take(np.arange(len(rows))).batch(slice(None))
+        return (ids, values[0]) if values else ids
 
-        table = prepare.read_table(data, label, self.encoding)
-        rows, widths = prepare.rows_to_score(table, self.encoding, label)
-        for note in prepare.notes_of(table):
+    def _rows(
+        self, data: Any, label: str | None, options: dict[str, Any]
+    ) -> tuple["StoredRows", dict[str, float]]:
+        from fastrec.data.tabular.prepare import rows_to_score
+
+        rows, unseen, notes = rows_to_score(data, file_options(options), self.encoding, label)
+        for note in notes:
             self.watcher.say(note)
-        if widths != list(self.module.embedding.widths):
-            module = build(self.kind, self.encoding, widths, self.settings)
-            module.load_state_dict(self.module.state_dict())
-            self.module = module.to(self.module.bias.device).eval()
-        return rows
+        return rows, unseen

@@ -43,7 +43,7 @@ def test_train_predict_evaluate_and_learn_on(tmp_path):
 
     new = save(tmp_path / "c.csv", shop(users=["7", "newcomer"]))
     done = run("train", "deepfm", new, "--from", out, "--out", out, "--overwrite")
-    assert "1 new values" in done.stderr
+    assert "1 new value\n" in done.stderr
     assert "on the validation rows" in done.stdout
     assert "recommend needs deepconn" in run("recommend", out, "7").stderr
 
@@ -59,7 +59,7 @@ def test_recommend(tmp_path):
     assert len(load(out).library.reviews) == 320
     assert "'nobody' is not known" in run("recommend", out, "nobody").stderr
     save(pairs, [{"who": who, "item": best[0]["item"]} for who in ("user2", "nobody")])
-    assert run("predict", out, pairs).stderr == "1 of 2 rows have a user that is not known\n"
+    assert run("predict", out, pairs).stderr == "1 of 2 rows have a user that is not known (50%)\n"
     assert "--user" not in run("predict", out, save(pairs, [{"item": "a", "x": 1}])).stderr
 
 

@@ -6,8 +6,10 @@ import random
 
 import numpy as np
 
-from fastrec.data.options import Columns, Split
-from fastrec.data.prepare import prepare, read_tables
+from fastrec.data.io.dataset import Dataset
+from fastrec.data.io.source import Request
+from fastrec.data.options import Columns, FileOptions, Split
+from fastrec.data.tabular.prepare import prepare, read_datasets
 from fastrec.train.settings import pick
 
 
@@ -45,9 +47,19 @@ def columns(rows):
     return {name: [row[name] for row in rows] for name in rows[0]}
 
 
+def labelled(**values):
+    count = len(next(iter(values.values())))
+    return {"label": [row % 2 for row in range(count)], **values}
+
+
+def parsed(data):
+    return Dataset(data, Request(["label"]))
+
+
 def encoded(data, test=None, validation=None, **options):
-    tables = read_tables([data, validation, test], options.get("label"), None)
-    return prepare(tables, pick(Columns, options), pick(Split, options), 0)
+    files, columns, split = (pick(kind, options) for kind in (FileOptions, Columns, Split))
+    datasets = read_datasets([data, validation, test], files, columns, split, None)
+    return prepare(datasets, columns, split, 0)
 
 
 def loaded(rows):

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from fastrec.data import DataError
-from fastrec.data.fields import EMPTY, FIRST_VALUE, UNSEEN
+from fastrec.data.tabular.fields import EMPTY, FIRST_VALUE, UNSEEN
 from tests.data.tables import contents, encoded, ids, save
 
 
@@ -75,7 +75,7 @@ def test_files_as_people_save_them(tmp_path, name, change):
         (lambda rows: rows[0].pop(), "line 1 has 39 cells; expected 40"),
         (lambda rows: rows[4].__setitem__(3, "1.382"), "line 5 has '1.382' as its I3"),
         (lambda rows: rows[4].__setitem__(0, "2"), "line 5 has '2' as its label"),
-        (lambda rows: rows.__setitem__(slice(1, 4), [[], [], ["a,b"]]), "line 4 has 1 cells"),
+        (lambda rows: rows.__setitem__(slice(1, 4), [[], [], ["a,b"]]), "line 4 has 1 cell;"),
         (lambda rows: [row.__setitem__(0, "0") for row in rows[:240]], "not sorted by label"),
         (lambda rows: rows.clear(), "has no rows"),
     ],

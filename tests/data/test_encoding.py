@@ -1,7 +1,6 @@
 """Kinds of columns, vocabularies, splits and the order of an epoch."""
 
 import datetime
-import json
 from unittest import mock
 
 import numpy as np
@@ -9,35 +8,38 @@ import pytest
 import torch
 
 from fastrec.data import DataError
-from fastrec.data.fields import EMPTY, FIRST_VALUE, RARE, UNSEEN
 from fastrec.data.rows import FileRows, windows
-from tests.data.tables import columns, contents, encoded, ids, loaded, save, shop
-
-
-def labelled(**values):
-    count = len(next(iter(values.values())))
-    return {"label": [row % 2 for row in range(count)], **values}
+from fastrec.data.tabular.fields import EMPTY, FIRST_VALUE, RARE, UNSEEN
+from tests.data.tables import columns, contents, encoded, ids, labelled, loaded, save, shop
 
 
 def kinds(data):
     return {name: how.split(",")[0].split(" (")[0] for name, how in data.columns.items()}
 
 
-def test_each_column_is_told_by_its_values_and_its_name():
+def test_each_column_is_told_by_its_values():
     draw = np.random.default_rng(0).integers
     table = labelled(
         age=draw(18, 60, 2000),
         views=draw(10**6, size=2000),
         user_id=draw(10**6, size=2000),
-        postal=[f"{x:05}" for x in draw(10**5, size=2000)],
+        postal=[f"{x:05}" for x in draw(50, size=2000)],
         share=draw(100, size=2000) / 100,
         weight=["NA", *(f"{x},5" for x in draw(9, size=1999))],
         address=[f"10.0.{x}.1" for x in draw(9, size=2000)],
         nothing=[None] * 2000,
     )
     found = kinds(encoded(table))
-    assert [name for name in table if found[name] == "numeric"] == ["views", "share", "weight"]
-    assert (found["label"], found["nothing"]) == ("the label: clicks", "ignored")
+    assert [name for name in table if found[name] == "numeric"] == [
+        "views",
+        "user_id",
+        "share",
+        "weight",
+    ]
+    assert (found["label"], found["nothing"]) == (
+        "the label: clicks",
+        "ignored: it is empty in training",
+    )
     options = {"numeric": "AGE,user_id", "categorical": ["share"], "ignore": ["views", "postal"]}
     found = kinds(encoded(table, **options))
     assert [found[name] for name in ("age", "user_id", "share", "views")] == [
@@ -51,14 +53,14 @@ def test_each_column_is_told_by_its_values_and_its_name():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"label": "sold"}, "no column 'sold' for the label. Its columns are: label, user"),
-        ({"ignore": "usr"}, "no column 'usr' for --ignore"),
+        ({"label": "sold"}, "no column 'sold' for label=. Its columns are: label, user"),
+        ({"ignore": "usr"}, "no column 'usr' for ignore="),
         ({"numeric": "label"}, "cannot be both label and numeric"),
         ({"numeric": "user"}, r"row \d+ has 'Zoë, M.' as its user"),
         ({"ignore": "user,size,price,member"}, "no column to learn from"),
         ({"time": "user"}, "expected a number, or a date"),
         ({"time": "label", "test_share": 0.9}, "too many rows have the same time"),
-        ({"time": "price", "split": "random"}, "--time is for --split time"),
+        ({"time": "price", "split": "random"}, "time= is for split='time'"),
     ],
 )
 def test_wrong_options_are_explained(options, message):
@@ -66,16 +68,9 @@ def test_wrong_options_are_explained(options, message):
         encoded(columns(shop()), **options)
 
 
-@pytest.mark.parametrize("separator", [",", ".", "\xa0"])
-def test_thousands_separators_are_never_guessed(separator):
-    views = [f"{x:,}".replace(",", separator) for x in range(990, 1200)]
-    with pytest.raises(DataError, match=r"row 11 has '1.*000' as its views"):
-        encoded(labelled(views=views))
-
-
 def test_other_labels_are_ratings():
     data = encoded({"rating": [1, 2, 4.5, 5] * 20, "user": ["a"] * 80})
-    assert data.encoding.task == "ratings"
+    assert data.encoding.label.task == "ratings"
     assert set(loaded(data.train).targets.tolist()) == {1, 2, 4.5, 5}
 
 
@@ -100,8 +95,8 @@ def test_counts_are_summed_over_blocks():
     table = labelled(word=np.random.default_rng(0).zipf(1.3, 5000).astype(str), x=np.ones(5000))
     whole = contents(encoded(table, categorical="word"))
     with (
-        mock.patch("fastrec.data.sources.BLOCK_ROWS", 99),
-        mock.patch("fastrec.data.vocabulary.LEAST_GATHERED", 10),
+        mock.patch("fastrec.data.io.cells.BLOCK_ROWS", 99),
+        mock.patch("fastrec.data.tabular.vocabulary.LEAST_GATHERED", 10),
     ):
         assert contents(encoded(table, categorical="word")) == whole
 
@@ -128,16 +123,6 @@ def test_a_random_split_and_given_files():
     assert abs(found[2].mean() - 500) < 60
     data = encoded(table, table, table)
     assert [len(x) for x in (data.train, data.validation, data.test)] == [1000] * 3
-
-
-def test_lists_are_the_same_in_json_and_in_a_cell(tmp_path):
-    rows = [{"label": n % 2, "tags": [["a", "b"], [], ["b"]][n % 3]} for n in range(90)]
-    listed = encoded(save(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows))), split="time")
-    joined = save(tmp_path / "a.csv", [row | {"tags": "|".join(row["tags"])} for row in rows])
-    assert contents(encoded(joined, multi="tags", split="time")) == contents(listed)
-    found, values = loaded(listed.train).inputs
-    assert found[:3].tolist() == [[3, 4], [EMPTY, -1], [4, -1]]
-    assert values[:3].tolist() == [[0.5, 0.5], [1, 0], [1, 0]]
 
 
 def test_avazu_hours_become_cycles(tmp_path):
@@ -167,11 +152,3 @@ def test_an_epoch_takes_every_row_once_and_can_start_anywhere(count):
         assert order([0, 1]) != order([0, 2])
         means = np.array(order([0, 1])[:19_500]).reshape(-1, 300).mean(1) / count
         assert np.abs(means - 0.5).max() < 0.2  # though the file is sorted
-
-
-@pytest.mark.parametrize("part", ["test", "validation"])
-def test_scoring_on_the_training_rows_is_pointed_out(tmp_path, part):
-    data, copy = (save(tmp_path / name, shop()) for name in ("a.csv", "b.csv"))
-    (note,) = encoded(data, **{part: copy}).notes
-    assert "b.csv: these are the training rows" in note
-    assert not encoded(data, **{part: save(copy, shop(seed=1))}).notes

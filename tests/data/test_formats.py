@@ -19,8 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastrec.data import DataError
-from fastrec.data.prepare import read_table
-from tests.data.tables import columns, contents, encoded, save, shop, text_of
+from tests.data.tables import columns, contents, encoded, parsed, save, shop, text_of
 
 ROWS = shop()
 TEXT = text_of(ROWS)
@@ -28,7 +27,7 @@ TEXT = text_of(ROWS)
 
 @pytest.fixture(params=[1 << 24, 1000], ids=["whole", "in pieces"])
 def pieces(request):
-    with mock.patch("fastrec.data.text.PIECE", request.param):
+    with mock.patch("fastrec.data.io.text.PIECE", request.param):
         yield
 
 
@@ -96,7 +95,7 @@ def test_every_file_gives_the_same_rows(tmp_path, clean, pieces, name):
     ],
 )
 def test_frames_and_arrays_give_the_same_rows(clean, make):
-    with mock.patch("fastrec.data.sources.BLOCK_ROWS", 250):
+    with mock.patch("fastrec.data.io.cells.BLOCK_ROWS", 250):
         assert contents(encoded(make(ROWS))) == clean
 
 
@@ -121,16 +120,16 @@ def with_line(number, line, text=TEXT):
         (with_line(400, "2,a,36,1.5,true"), "line 400 has '2' as its label; expected 0 or 1"),
         (with_line(400, "-1,a,36,1.5,true"), "line 400 has '-1' as its label"),
         (with_line(400, "1,a,36,cheap,true"), "line 400 has 'cheap' as its price"),
-        (with_line(400, '1,a,36,"1,234",true'), "line 400 has '1,234' .* thousands separator"),
+        (with_line(400, "1,a,36,$12,true"), r"line 400 has '\$12' .* without a unit"),
         (with_line(400, "1,a,36,1e999,true"), "line 400 has '1e999'"),
         (with_line(400, '1,"a,36,1.5,true'), "line 400 is broken"),
         (with_line(400, '1,"a,36,1,true\n0,b",36,1,true'), "line 400 opens a quotation that takes"),
-        (with_line(9, '1,"two\nlines",36,1,true', with_line(400, "1")), "line 402 has 1 cells"),
+        (with_line(9, '1,"two\nlines",36,1,true', with_line(400, "1")), "line 402 has 1 cell;"),
         (TEXT.replace("size", "User", 1), "two columns called 'User'"),
-        (TEXT.replace("label", "sold", 1), "no header line .* --label. Line 1 has: sold, user"),
-        (TEXT.replace("size", "rating", 1), "both label and rating; name the label with --label"),
-        (TEXT.encode("utf-16"), "not text in UTF-8"),
-        (TEXT.encode("cp1252"), "not text in UTF-8"),
+        (TEXT.replace("label", "sold", 1), "name the label with label=. Its columns are: sold"),
+        (TEXT.replace("size", "rating", 1), "both label and rating; name the label with label="),
+        (TEXT.encode("utf-16"), "not text in UTF-8; name its encoding with encoding="),
+        (TEXT.encode("cp1252"), "not text in UTF-8; name its encoding with encoding="),
         (FILES["a.parquet"][:-20], "cannot be read as Parquet"),
         (with_line(400, "[1]", FILES["a.jsonl"]), "line 400 is not one JSON object"),
         ("", "has no rows"),
@@ -147,7 +146,7 @@ def test_a_cut_off_download_and_an_endless_line_are_refused(tmp_path):
     with pytest.raises(DataError, match="cannot be read"):
         encoded(save(tmp_path / "a.csv.gz", FILES["a.csv.gz"][:-99]))
     with (
-        mock.patch("fastrec.data.text.LONGEST_LINE", 99),
+        mock.patch("fastrec.data.io.text.LONGEST_LINE", 99),
         pytest.raises(DataError, match="line 3 is"),
     ):
         encoded(save(tmp_path / "a.csv", with_line(3, "x" * 200)))
@@ -163,12 +162,12 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, cells, separa
     rows = [{"label": "1"} | dict(zip("abcdef", row, strict=True)) for row in cells]
     path = save(tmp_path_factory.mktemp("csv") / "a.csv", text_of(rows, delimiter=separator))
     with (
-        mock.patch("fastrec.data.text.PIECE", piece),
-        mock.patch("fastrec.data.sources.HEAD_LINES", 1),
+        mock.patch("fastrec.data.io.text.PIECE", piece),
+        mock.patch("fastrec.data.io.text.HEAD_LINES", 1),
     ):
-        table = read_table(path, None)
+        table = parsed(path)
     for name, values in columns(rows).items():
-        read = [text for _, block in table.cells(name) for text in block.column().to_pylist()]
+        read = [x for own in table.column(name) for x in own.texts.take(own.codes).to_pylist()]
         assert read == [value.strip() for value in values]
 
 
@@ -180,13 +179,13 @@ def test_an_archive_that_cannot_be_unpacked(tmp_path, place, byte, message):
     content = bytearray(zipped("n" + TEXT))
     content[content.index(b"PK\1\2") + place] = byte  # the directory's flags, or its method
     with pytest.raises(DataError, match=message):
-        read_table(save(tmp_path / "a.zip", bytes(content)), None)
+        parsed(save(tmp_path / "a.zip", bytes(content)))
 
 
 @pytest.mark.parametrize("row", [{"user": "ann", "item": "hat"}, {"size": 3}, pd.Series(ROWS[0])])
 def test_a_bare_row_is_not_taken_for_columns(row):
     with pytest.raises(DataError, match="give one row as a list"):
-        read_table(row, None)
+        parsed(row)
 
 
 def test_labels_as_a_frame_of_one_column():

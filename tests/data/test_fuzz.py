@@ -48,5 +48,5 @@ def test_a_damaged_file_gives_sound_rows_or_a_message(tmp_path_factory, form, ed
         return
     rows = loaded(data.train)
     assert all(x.isfinite().all() for x in (*rows.inputs, rows.targets))
-    for ids, size in zip(rows.inputs[0].split(data.widths, 1), data.sizes, strict=True):
+    for ids, size in zip(rows.inputs[0].split(data.encoding.widths, 1), data.sizes, strict=True):
         assert -1 <= ids.min() <= ids.max() < size

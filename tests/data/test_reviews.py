@@ -55,6 +55,12 @@ def test_stray_quotation_marks_join_no_rows(tmp_path, name):
     assert read_reviews(tmp_path / name).texts == texts
 
 
+def test_prose_with_commas_and_line_breaks_is_one_review(tmp_path):
+    texts = ["Good.\nIt is red, blue, 2, and cheap", "One\n\na,b,c,d\nand so, on, and, on"]
+    (path := tmp_path / "a.csv").write_text(table(rows=[("u", "i", 4, text) for text in texts]))
+    assert read_reviews(path).texts == texts
+
+
 def test_half_an_emoji_in_json_is_only_text(tmp_path):
     (path := tmp_path / "a.jsonl").write_text('{"user":1,"item":2,"rating":3,"text":"cut \\ud83d"}')
     assert tokenize(read_reviews(path).texts[0]) == ["cut"]
@@ -74,7 +80,7 @@ def test_parquet_and_named_columns(tmp_path):
         (
             "a.csv",
             table(("who", "item", "rating", "text")),
-            "name it with --user. Its columns are: who",
+            "name it with user=. Its columns are: who",
         ),
         ("a.csv", table(rows=[*ROWS, ("a", "b", "4/5", "")]), "line 6 has '4/5' as its Rating"),
         ("a.csv", table(rows=[("a", "b", "nan", "")]), "line 2 has 'nan' as its Rating"),
@@ -83,6 +89,9 @@ def test_parquet_and_named_columns(tmp_path):
         ("a.json", '{"user": 1}\n{broken\n', "line 2 is not one JSON object"),
         ("a.csv", table() + "a,b,4,one, two\n", "line 6 has 5 cells; expected 4"),
         ("a.csv", table() + 'a,b,4,"cut of', "line 6 is broken"),
+        ("a.csv", table() + 'a,b,4,"Great\nc,d,1,bad\ne,f,2,at 12"\n', "line 6 opens a quotation"),
+        ("a.csv", table() + 'a,b,4,"Great\nc,d,1,bad, at 12"\n', "line 6 opens a quotation"),
+        ("a.csv", table() + 'a,b,4,"Great\nc,d,1,"bad, too"\n', "line 6 is broken"),
     ],
 )
 def test_a_bad_file_is_explained(tmp_path, name, text, message):

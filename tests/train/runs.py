@@ -52,3 +52,11 @@ class CtrlC(Watcher):
         self.left -= 1
         if not self.left:
             os.kill(os.getpid(), signal.SIGINT)
+
+
+class Notes(Watcher):
+    def __init__(self):
+        self.said = []
+
+    def say(self, text):
+        self.said.append(text)

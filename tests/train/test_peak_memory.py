@@ -89,7 +89,7 @@ def assert_estimate_matches(case, **options):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     measured = json.loads(done.stdout)
-    assert 0.92 < measured["estimate"] / measured["peak"] < 1.2
+    assert 0.94 < measured["estimate"] / measured["peak"] < 1.2
 
 
 @pytest.mark.slow

@@ -67,7 +67,9 @@ class Started(Watcher):
 @pytest.mark.parametrize("kills", [4, pytest.param(50, marks=pytest.mark.slow)])
 def test_kills_at_random_moments_lose_nothing(tmp_path, kills):
     context, draw, torn = multiprocessing.get_context("forkserver"), random.Random(0), 0
-    context.set_forkserver_preload(["fastrec.train", "fastrec.data.prepare", "torch._dynamo"])
+    context.set_forkserver_preload(
+        ["fastrec.train", "fastrec.data.tabular.prepare", "torch._dynamo"]
+    )
     out = tmp_path / "m"
 
     def start(*arguments):

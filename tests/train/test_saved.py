@@ -187,7 +187,7 @@ def test_damage_to_any_file_is_refused(model, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2, "save": None}, "version 2, newer than this fastrec's 1; upgrade"),
+        ({"version": 3, "save": None}, "version 3, newer than this fastrec's 2; upgrade"),
         ({"format": "other"}, "not as fastrec writes it"),
         ({"save": "../elsewhere"}, "not as fastrec writes it"),
     ],

@@ -18,6 +18,7 @@ from fastrec.train.checkpoint.manifest import (
     checksum,
     manifest_bytes,
 )
+from fastrec.train.checkpoint.migration import migrate
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,11 @@ def read(path: Path, skip: tuple[str, ...] = ()) -> Saved:
         try:
             if (text := manifest_bytes(path)) is None:
                 raise ModelError(f"{path} is not a saved model: it has no {MANIFEST}")
-            return Saved(path, _read_files(path, _supported_manifest(path, text), skip))
+            manifest = _supported_manifest(path, text)
+            saved = Saved(path, _read_files(path, manifest, skip))
+            with saved.trusted():
+                migrate(saved.files, manifest.version)
+            return saved
         except (OSError, SafetensorError, RuntimeError) as error:
             # If the manifest has changed, a run has just replaced the save, so read the new one.
             if text is None or manifest_bytes(path) == text:

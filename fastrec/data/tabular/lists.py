@@ -1,0 +1,87 @@
+"""Cells that hold several values, like `Action|Comedy` or `['Action', 'Comedy']`."""
+
+import ast
+import contextlib
+import itertools
+import json
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastrec.data.arrays import ranges
+from fastrec.data.io.cells import Cells, blank, has_bytes, matching
+
+USUAL_SEPARATOR = "|"
+OTHER_SEPARATORS = "^;,"
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_BARE = r"""[^][,'"{}\s][^][,{}]*"""
+_ITEMS = rf"(?:{_QUOTED}|{_BARE}|[,\s])*"
+_PLAIN_ITEMS = rf"""(?:{_QUOTED}|[^][:'"{{}}])*"""  # a colon would make it an object
+# A list as JSON, Python, NumPy or Spark write it, or a set as Python or PostgreSQL do.
+_LITERAL = rf"^(?:\[{_ITEMS}\]|\{{{_PLAIN_ITEMS}\}})$"
+_ITEM = re.compile(rf"({_QUOTED})|({_BARE})")
+
+
+def is_literal(texts: pa.Array) -> np.ndarray:
+    return matching(texts, _LITERAL) if has_bytes(texts, b"[{") else np.zeros(len(texts), bool)
+
+
+def possible_separators(texts: pa.Array) -> list[str]:
+    """What may part the values of these cells. Unless there is just one, they are ambiguous."""
+    texts = texts.filter(~is_literal(texts))
+
+    def occurs(separator: str) -> bool:
+        return bool(pc.any(pc.match_substring(texts, separator)).as_py())
+
+    if occurs(USUAL_SEPARATOR):
+        return [USUAL_SEPARATOR]
+    if found := list(filter(occurs, OTHER_SEPARATORS)) or list(filter(occurs, " ")):
+        return found
+    return [] if matching(texts, r"\w[/\\#~*+:&\t\n]\w").any() else [USUAL_SEPARATOR]
+
+
+def split(cells: Cells, separator: str, literals: bool = True) -> Cells:
+    """An entry for each value. Cells that came as lists are left as they are."""
+    if cells.listed and literals:
+        return cells
+    texts = cells.texts
+    if separator == " ":
+        lists = pc.utf8_split_whitespace(texts)
+    else:
+        lists = pc.split_pattern(texts, separator)
+    counts, values = pc.list_value_length(lists).to_numpy(), lists.flatten()
+    starts = np.cumsum(counts) - counts
+    counts = np.where(blank(texts), 0, counts)
+    if literals and (literal := is_literal(texts)).any():
+        items = [_items(text) for text in texts.filter(literal).to_pylist()]
+        counts[literal] = list(map(len, items))
+        starts[literal] = len(values) + np.cumsum(counts[literal]) - counts[literal]
+        encoded = [item.encode(errors="ignore") for item in itertools.chain.from_iterable(items)]
+        values = pa.concat_arrays([values, pa.array(encoded, values.type)])
+    used = Cells.of(values.take(ranges(starts, counts)))
+    entries = ranges((np.cumsum(counts) - counts)[cells.codes], counts[cells.codes])
+    rows = np.repeat(cells.entry_rows(), counts[cells.codes])
+    return Cells(used.texts, used.codes[entries], rows, listed=True)
+
+
+def _items(literal: str) -> list[str]:
+    items = []
+    for quoted, bare in _ITEM.findall(literal[1:-1]):
+        if quoted:
+            items.append(_unescaped(quoted))
+        elif "," not in literal and re.fullmatch(r"(?:[-+\d.eE\s]|nan)+", bare):
+            items += bare.split()  # NumPy parts numbers by spaces
+        else:
+            items.append(bare)
+    return items
+
+
+def _unescaped(quoted: str) -> str:
+    if "\\" in quoted:
+        for read in (json.loads, ast.literal_eval):
+            with contextlib.suppress(SyntaxError, ValueError):
+                return read(quoted)
+    return quoted[1:-1]

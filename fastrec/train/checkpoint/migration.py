@@ -1,0 +1,49 @@
+"""Brings the files of an earlier format version up to the present one, in memory."""
+
+from typing import Any
+
+# Version 1 did not record how long its lists were. Longer ones are still scored in full.
+_LIST_WIDTH = 8
+
+
+def migrate(files: dict[str, Any], version: int) -> None:
+    if version == 1:
+        _from_version_1(files)
+
+
+def _from_version_1(files: dict[str, Any]) -> None:
+    """Every column keeps the reading that version 1 gave it, and so every row keeps its score."""
+    config = files["config"]
+    config["data_version"] = 1  # its checksums of the data were computed otherwise
+    if "reviews" in files:
+        files["reviews"]["spelling"] = 1
+        return
+    from fastrec.data.io.cells import column_key
+
+    old = config["encoding"]
+    numbers = {"content": "numbers", "decimal": "."}
+    readings = {
+        "categorical": {},
+        "entries": {},
+        "multi": {"separator": "|"},
+        "numeric": numbers,
+        "hour of day": {"content": "avazu hours"},
+        "day of week": {"content": "avazu hours"},
+    }
+    fields = [
+        {
+            "column": column_key(field["column"]),
+            "kind": "categorical" if field["kind"] == "multi" else field["kind"],
+            "reading": readings[field["kind"]] | {"spelling": 1},
+            "edges": field["edges"],
+        }
+        for field in old["fields"]
+    ]
+    label = {name: old[name] for name in ("task", "mean", "spread")}
+    config["encoding"] = {
+        "label": label | {"column": column_key(old["label"]), "reading": numbers},
+        "fields": fields,
+        "widths": [_LIST_WIDTH if field["kind"] == "multi" else 1 for field in old["fields"]],
+        "cuts": old["cuts"],
+        "nested_as_text": True,
+    }
