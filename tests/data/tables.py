@@ -52,6 +52,14 @@ def labelled(**values):
     return {"label": [row % 2 for row in range(count)], **values}
 
 
+def uneven_rows(count=500):
+    """Most lists are short, and a few are very long."""
+    draw = np.random.default_rng(0)
+    lengths = np.minimum(draw.zipf(2, (2, count)) - 1, 150)
+    tags, seen = ([list(draw.integers(30, size=n)) for n in own] for own in lengths)
+    return labelled(tags=tags, seen=seen, word=["a", "b"] * (count // 2))
+
+
 def parsed(data):
     return Dataset(data, Request(["label"]))
 

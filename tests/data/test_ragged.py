@@ -4,7 +4,6 @@ import json
 import tracemalloc
 from unittest import mock
 
-import numpy as np
 import pytest
 import torch
 
@@ -12,15 +11,8 @@ from fastrec.data import DataError
 from fastrec.data.ragged import RaggedFileRows
 from fastrec.nn import FieldEmbedding
 from fastrec.train import train
-from tests.data.tables import encoded, labelled, save
+from tests.data.tables import encoded, labelled, save, uneven_rows
 from tests.train.runs import TABLE_MODELS
-
-
-def uneven_rows(count=500):
-    draw = np.random.default_rng(0)
-    lengths = np.minimum(draw.zipf(2, (2, count)) - 1, 150)
-    tags, seen = ([list(draw.integers(30, size=n)) for n in own] for own in lengths)
-    return labelled(tags=tags, seen=seen, word=["a", "b"] * (count // 2))
 
 
 @pytest.mark.parametrize("form", ["table", "libffm"])

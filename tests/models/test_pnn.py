@@ -42,7 +42,7 @@ def auc(data, product, **settings):
     settings |= {"inner_scale": 1, "dropout": 0.1, "weight_decay": 0}
     torch.manual_seed(0)
     settings = PnnSettings(product=product or "outer", **settings)
-    model = build("pnn", data.encoding, data.widths, settings)
+    model = build("pnn", data.encoding, settings)
     if product is None:
         model.product.products.clear()
     trainer = trainer_of(model, data.encoding, settings)

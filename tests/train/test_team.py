@@ -12,13 +12,14 @@ import pytest
 
 from fastrec.train import Watcher, load, train
 from fastrec.train.run import Stopped
-from tests.data.tables import save, shop
+from tests.data.tables import save, shop, uneven_rows
 from tests.train.runs import TABLE_MODELS, CtrlC, assert_same, small
 
 # Of 432 rows, or 320 reviews, the last batch has 57 or 20 rows; and then one, for two processes.
 RUNS = {kind: (kind, {"batch_size": 75}) for kind in [*TABLE_MODELS, "deepconn"]}
 RUNS["word vectors"] = "deepconn", {"batch_size": 75, "train_vectors": True}
 RUNS["one row"] = "pnn", {"batch_size": 431}
+RUNS["ragged lists"] = "deepfm", {"batch_size": 75, "data": uneven_rows()}
 
 
 def train_all(folder):
