@@ -61,10 +61,13 @@ class RaggedRows:
     def to(self, device: torch.device) -> "RaggedRows":
         return self  # batches are padded on the host
 
+    def _entries_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        lengths = self.offsets[rows + 1] - self.offsets[rows]
+        return self.entries[ranges(self.offsets[rows], lengths)], lengths
+
     def padded(self, rows: np.ndarray, widths: np.ndarray) -> list[Tensor]:
         """A model's arguments for these rows, with fields of these widths."""
-        lengths = self.offsets[rows + 1] - self.offsets[rows]
-        entries = self.entries[ranges(self.offsets[rows], lengths)]
+        entries, lengths = self._entries_of(rows)
         starts = np.repeat(np.arange(len(rows)) * widths.sum(), lengths)
         places = starts + (np.cumsum(widths) - widths)[entries["field"]] + entries["slot"]
         inputs = []
@@ -83,10 +86,15 @@ class RaggedRows:
         """The model's outputs for these rows."""
         rows, longest = np.arange(*index.indices(len(self))), self.longest[index]
         # Powers of two keep the number of distinct layouts small, and each is cached.
-        limit, done, groups, outputs = 2 << int(longest.mean()).bit_length(), 0, [], []
+        short = limit = 2 << int(np.median(longest)).bit_length()
+        done, groups, outputs = 0, [], []
         while done < longest.max():
             if len(group := np.flatnonzero((longest > done) & (longest <= limit))):
-                widths = np.minimum(self.widths, limit)
+                widths = np.minimum(self.widths, short)
+                if limit > short:  # only the fields in which these rows are long are widened
+                    entries = self._entries_of(rows[group])[0]
+                    long = entries["field"][entries["slot"] >= short]
+                    widths[long] = np.minimum(self.widths[long], limit)
                 inputs = [x.to(device) for x in self.padded(rows[group], widths)]
                 outputs.append(model(*inputs, widths=tuple(widths.tolist())))
                 groups.append(group)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from fastrec.data.io.cells import Cells, matching
+from fastrec.data.io.cells import MISSING, Cells, matching
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.io.source import Request
 from fastrec.data.tabular import spelling
@@ -18,7 +18,7 @@ def read_names(dataset: Dataset, column: str, cells: Cells, version: int) -> Val
     1.10 is not 1.1."""
     doubtful = cells.texts.filter(matching(cells.texts, spelling.DOUBTFUL_NUMBER)).to_pylist()
     reading = Reading(
-        verbatim=[*spelling.MISSING, *doubtful],
+        verbatim=[*MISSING, *doubtful],
         ids=True,
         strict=bool(matching(cells.texts, r"^[\d.,]*$").all()),
         spelling=version,

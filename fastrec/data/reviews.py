@@ -70,18 +70,21 @@ def read_reviews(
     expected = [name for own in names.values() for name in own]
     expected += [column_key(time)] if time else []
     only_scored = "rating" in optional
+    pair = [x for x in remembered or () if column_key(x) in (*names["user"], *names["item"])]
     request = Request(
         expected,
         files or FileOptions(),
         only_expected=True,
         label=names["rating"][0],
-        remembered=[remembered] if remembered else [],
+        remembered=[remembered, pair] if remembered else [],
         keep_empty_rows=only_scored,
-        nested_as_text=True,
+        nested_as_text=not any("." in name for name in expected),  # or a member is asked for
     )
     dataset = Dataset(data, request)
     if not len(dataset):
         if only_scored:
+            if dataset.source.header:
+                _find_columns(dataset, names, optional)
             return Reviews(dataset.name, [], [], np.zeros(0, np.float32), [])
         raise DataError(f"{dataset.name} has no reviews")
     found = _find_columns(dataset, names, optional)
@@ -90,7 +93,9 @@ def read_reviews(
         values: list[str] = []
         key = found.get(role, "")
         for block, span in enumerate(dataset.spans):
-            cells = dataset.cells(block, key).dense(span.stop - span.start)
+            if (cells := dataset.cells(block, key)).listed:
+                raise DataError(f"{dataset.name} has lists as its {role}")
+            cells = cells.dense(span.stop - span.start)
             distinct = as_version_1(cells.texts) if spelling == 1 else cells.texts
             if role != "text":
                 read = read_names(dataset, key, cells, spelling)

@@ -113,10 +113,21 @@ def test_a_placeholder_among_numbers_is_an_empty_cell(tmp_path, numbers, share):
     assert "empty where it has 'unknown'" in read("Unknown").columns["x"]
 
 
+@pytest.mark.parametrize("numbers", [PRICES, np.arange(1000) % 50], ids=["fractions", "ids"])
+@pytest.mark.parametrize("other", ["", "sold out"])
+def test_a_placeholder_beside_another_is_told_apart(tmp_path, numbers, other):
+    cells = np.choose(np.arange(1000) % 3, ["free", other, numbers.astype(str)])
+    path = save(tmp_path / "a.csv", pd.DataFrame(labelled(x=cells)).to_csv(index=False))
+    found = ids(encoded(path, split="time").train)[:, 0]
+    free, others, rest = (set(found[start::3]) for start in range(3))
+    assert len(free) == len(others) == 1
+    assert len(free | others | rest) == 2 + len(rest)
+
+
 def test_words_among_whole_numbers_are_ids_too(tmp_path):
-    users = [*map(str, range(40)), "guest", "admin"] * 30
+    users = [*map(str, range(40)), "guest", "admin", "bot", "T8H1N"] * 30
     data = encoded(save(tmp_path / "a.csv", pd.DataFrame(labelled(user=users)).to_csv(index=False)))
-    assert data.columns["user"].startswith("categorical, 42 values")
+    assert data.columns["user"].startswith("categorical, 44 values")
 
 
 def test_a_stray_cell_does_not_change_what_a_column_is():
@@ -124,6 +135,23 @@ def test_a_stray_cell_does_not_change_what_a_column_is():
     assert encoded(labelled(user=[*users, 1.5, 1])).columns["user"].startswith("categorical, 40")
     with pytest.raises(DataError, match="row 1001 has 'many' as its views"):
         encoded(labelled(views=[*range(1000), "many"]))
+
+
+def test_codes_durations_and_versions_that_look_like_numbers():
+    assert encoded(labelled(zip=[*range(10_000, 10_999), "T8H1N"])).encoding.fields
+    durations = [f"{minutes}:30" for minutes in range(26)] * 20
+    assert encoded(labelled(length=durations)).columns["length"] == "categorical, 26 values"
+    assert (
+        encoded(labelled(python=["3.1", "3.10"] * 50)).columns["python"] == "categorical, 2 values"
+    )
+
+
+@pytest.mark.parametrize("per_second", [1, 1000])
+def test_unix_times_give_the_hour_if_the_labels_follow_it(per_second):
+    seconds = 1_700_000_000 + DRAW.integers(10**7, size=1000)
+    rows = {"when": seconds * per_second, "label": seconds % 86400 > 40_000}
+    assert fields(encoded(rows)) == [("when", "discrete"), ("when", "hour of day")]
+    assert fields(encoded(labelled(when=seconds))) == [("when", "discrete")]
 
 
 def test_each_of_a_few_fractions_has_a_bucket():
@@ -143,6 +171,9 @@ def test_an_object_gives_its_members(tmp_path):
     model = train("fm", rows, epochs=1).model
     lacking = model.predict([{"user": {"os": "a"}}])
     assert lacking == pytest.approx(model.predict(rows[2:3]))
+    assert len(model.predict([{"user": None}])) == 1
+    with pytest.raises(DataError, match=r"lacks the column\(s\) user.home.floor, user.os"):
+        model.predict([{"user": "{'os': 'a'}"}])
 
 
 def test_times_give_the_hour_and_the_weekday():
@@ -201,6 +232,8 @@ LISTS = [["red", "teal"], [], ["blue"], ["pink", "red", "grey"], ["green"]] * 40
         lambda tags: "".join(f"{tag}|" for tag in tags),
         str,
         json.dumps,
+        lambda tags: str(tuple(tags)),
+        lambda tags: str(list(np.array(tags, str))),
         lambda tags: str(np.array(tags, str)),
         lambda tags: f"[{', '.join(tags)}]",
         lambda tags: f"{{{','.join(tags)}}}",
@@ -213,7 +246,9 @@ def test_lists_are_split_however_they_are_written(write):
     assert ids(data.train)[:3].tolist() == [[7, 8, -1], [EMPTY, -1, -1], [3, -1, -1]]
 
 
-@pytest.mark.parametrize(("cell", "separator"), [("a,b;c", ";"), ("a,b/c", "/"), ("a#b", "#")])
+@pytest.mark.parametrize(
+    ("cell", "separator"), [("a,b;c", ";"), ("a,b/c", "/"), ("a#b", "#"), ("Sci Fi+b", "+")]
+)
 def test_the_list_separator_can_be_named(cell, separator):
     rows = labelled(tags=[cell] * 100)
     assert "2 values" in encoded(rows, multi="tags", list_separator=separator).columns["tags"]

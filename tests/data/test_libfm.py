@@ -107,6 +107,11 @@ def test_a_sparse_matrix_is_read_as_its_libfm_file(tmp_path):
     for kind in (scipy.sparse.csr_matrix, scipy.sparse.coo_array):
         found = encoded((kind(dense), labels), split="time")
         assert contents(found) == contents(read(tmp_path, LINES))
+    model = train("fm", (scipy.sparse.csr_matrix(dense), labels), epochs=1).model
+    with pytest.raises(DataError, match="has 21 columns, but the model needs 22"):
+        model.predict(scipy.sparse.csr_matrix(dense[:, 1:]))
+    with pytest.raises(DataError, match=r"has shape \[22\]"):
+        model.predict(scipy.sparse.coo_array(dense[0]))
     dense[3, 0] = np.nan
     with pytest.raises(DataError, match="row 4 has nan"):
         encoded((scipy.sparse.csr_matrix(dense), labels))

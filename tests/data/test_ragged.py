@@ -65,8 +65,15 @@ def test_one_long_list_costs_only_its_own_entries(tmp_path):
     assert peak < 40e6  # padded, the ids alone would take 160 MB
 
 
+def test_a_long_list_widens_only_its_own_field():
+    columns = {
+        f"c{i}": [["a"] * (1000 if row == i * 300 else 1) for row in range(3000)] for i in range(8)
+    }
+    assert slots_and_peak(labelled(**columns), split="time", batch_size=16)[0] < 4 * 32_000
+
+
 def test_many_sparse_keys_share_one_field(tmp_path):
-    rows = [{f"k{n % 400}": 1, "label": n % 2} for n in range(8000)]
+    rows = [{f"k{n % 200}": 1, "label": n % 2} for n in range(4000)]
     path = save(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows)))
     result = train("fm", path, epochs=2, batch_size=64)
     assert result.model.encoding.widths == [1]

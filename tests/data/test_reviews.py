@@ -61,6 +61,18 @@ def test_prose_with_commas_and_line_breaks_is_one_review(tmp_path):
     assert read_reviews(path).texts == texts
 
 
+def test_joined_rows_are_found_among_missing_numbers(tmp_path):
+    text = 'user,item,rating,votes,text\na,x,5,1,"great\nb,y,4,NA,fine\nc,x,3,NA,is 12"\nd,y,2,3,ok'
+    (path := tmp_path / "a.csv").write_text(text)
+    with pytest.raises(DataError, match="line 2 opens a quotation"):
+        read_reviews(path)
+
+
+def test_a_member_of_an_object_can_have_a_role():
+    rows = [{"author": {"id": 7}, "item": "a", "rating": 4, "text": "fine"}]
+    assert read_reviews(rows, {"user": "author.id"}).users == ["7"]
+
+
 def test_half_an_emoji_in_json_is_only_text(tmp_path):
     (path := tmp_path / "a.jsonl").write_text('{"user":1,"item":2,"rating":3,"text":"cut \\ud83d"}')
     assert tokenize(read_reviews(path).texts[0]) == ["cut"]

@@ -9,6 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import polars
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -36,12 +37,14 @@ def joined(array, separator=","):
     [
         (joined(RATINGS), "2"),
         (joined(RATINGS, "\t"), None),
+        ("NA,2,4\n" + joined(RATINGS), "2"),
+        ("unknown,2,4\n" + joined(RATINGS), "2"),
         (joined(RATINGS % 2).replace("\n", ",0" * 37 + "\n"), None),  # as wide as Criteo's log
         (joined([[f"u{u}", f"i{i}", "click" if r > 3 else "view"] for u, i, r in RATINGS]), None),
         (joined([[u, "yes" if r > 3 else "no"] for u, _, r in RATINGS]), "yes"),
         (joined([[f"09:{n % 60:02}:00", n, n % 2] for n in range(60)]), None),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_file_without_a_header_is_told_so(tmp_path, content, label):
     with pytest.raises(DataError, match=r"has no header: line 1 is a row of data .* columns="):
@@ -76,6 +79,47 @@ def test_the_model_remembers_those_columns(tmp_path):
         model.predict(save(path, "who,what\n" + joined(RATINGS[:, :2])))
 
 
+def test_rows_of_words_alone_and_headers_with_other_names(tmp_path):
+    path = save(tmp_path / "a.csv", "ann,rome,0\nbob,oslo,1\n" * 50)
+    model = train("fm", path, columns="user,city,label", epochs=1).model
+    assert model.predict(save(path, "ann,rome\n")) == model.predict(
+        [{"user": "ann", "city": "rome"}]
+    )
+    with pytest.raises(DataError, match="lacks the column"):
+        model.predict(save(path, "Error: access denied\n"))
+    renamed = save(path, "uid,town,y\nann,rome,0\nbob,oslo,1\n")
+    assert len(model.predict(renamed, columns="user,city,label")) == 2
+
+
+@pytest.mark.parametrize("header", ["user,action,click", "user,1,label", "user,job,y"])
+def test_a_header_whose_names_are_also_values(tmp_path, header):
+    rows = [[f"u{n % 5}", ("action", "view")[n % 2], "yn"[n % 3 == 0]] for n in range(90)]
+    data = encoded(save(tmp_path / "a.csv", header + "\n" + joined(rows)))
+    assert set(data.columns) == set(header.split(","))
+
+
+def test_one_column_with_spaces_and_commas(tmp_path):
+    model = train("fm", labelled(user=["Ann Lee", "Ray, Bob"] * 50), epochs=1).model
+    names = ["Ann Lee", "u1", "Ray, Bob"]
+    path = save(tmp_path / "a.csv", "\n".join(["user", *names]))
+    assert model.predict(path).tolist() == model.predict({"user": names}).tolist()
+
+
+def test_separate_labels_in_any_form():
+    rows, labels = {"y": ["a", "b"] * 50}, [0, 1] * 50
+    expected = contents(encoded(labelled(**rows), label="label"))
+    frame = polars.DataFrame(labelled(**rows))
+    for own in (
+        labels,
+        [[x] for x in labels],
+        frame["label"],
+        frame[["label"]],
+        pa.table({"a": labels}),
+    ):
+        assert contents(encoded((rows, own))) == expected
+    assert contents(encoded(frame.to_dict(), label="label")) == expected
+
+
 def test_a_header_is_found_among_numbers_and_times(tmp_path):
     numbered = pd.DataFrame(RATINGS).to_csv(index=False)
     found = encoded(save(tmp_path / "a.csv", numbered), label="2")
@@ -103,7 +147,11 @@ def test_several_files_a_pattern_and_a_folder(tmp_path, clean):
 def test_subfolders_hold_the_columns_that_spark_partitions_by(tmp_path):
     frame = pd.DataFrame(labelled(shop=["a b"] * 100 + ["c"] * 100, x=np.arange(200) / 8))
     frame.to_parquet(tmp_path / "data", partition_cols=["shop"])
-    assert contents(encoded(tmp_path / "data")) == contents(encoded(frame))
+    for name in ("data", "data/shop=*", "data/*/*.parquet"):
+        assert contents(encoded(tmp_path / name)) == contents(encoded(frame))
+    frame.drop(columns=["shop", "x"]).to_parquet(tmp_path / "data" / "z.parquet")
+    with pytest.raises(DataError, match="do not both have the columns x"):
+        encoded(tmp_path / "data")
 
 
 def test_files_joined_in_a_pipe(tmp_path, clean):

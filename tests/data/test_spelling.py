@@ -1,5 +1,6 @@
 """Every spelling of one value gives one score, or else is refused as ambiguous."""
 
+import decimal
 import unicodedata
 
 import numpy as np
@@ -52,7 +53,7 @@ def score(folder):
 
 
 SAME = {
-    "user": ["101.0", "101.000000", "101,0", "+101", "1.01E+02", "1.01e2", " 101 "],
+    "user": ["101.0", "101.000000", "101,0", "+101", "1.01E+02", "1.01e2", "101e0", " 101 "],
     "code": ["2500.00", "2,500.00", "2.500,0", "2.5e+03"],
     "day": [
         *("2024-03-01T00:00:00.000Z", "2024-03-01 00:00:00 UTC", "2024-03-01 01:00:00+01:00"),
@@ -122,22 +123,44 @@ def test_rounded_ids_are_refused_in_training_too():
 
 
 @pytest.mark.parametrize("start", [5, 1000], ids=["some under 1000", "none under 1000"])
-@pytest.mark.parametrize(("mark", "decimal"), [(".", ","), (",", ".")])
-def test_thousands_separators_are_never_guessed(tmp_path, start, mark, decimal):
+@pytest.mark.parametrize(("mark", "point"), [(".", ","), (",", ".")])
+def test_thousands_separators_are_never_guessed(tmp_path, start, mark, point):
     views = np.arange(start, 999_000, 4999)
     lines = [f"{x:,};{n % 2}".replace(",", mark) for n, x in enumerate(views)]
     path = save(tmp_path / "a.csv", "\n".join(["views;label", *lines]))
     with pytest.raises(DataError, match="may be a decimal mark or a thousands separator"):
         encoded(path)
-    assert contents(encoded(path, decimal=decimal)) == contents(encoded(labelled(views=views)))
-    model = train("fm", path, decimal=decimal, epochs=1).model  # which remembers the marks
+    assert contents(encoded(path, decimal=point)) == contents(encoded(labelled(views=views)))
+    model = train("fm", path, decimal=point, epochs=1).model  # which remembers the marks
     assert model.predict(path).tolist() == model.predict({"views": views}).tolist()
+
+
+def test_amounts_and_counts_in_float32_are_no_ids():
+    budgets = DRAW.choice([5e6, 18e6, 25e6, 120e6], 500).astype(np.float32)
+    counts = DRAW.lognormal(3, 6, 500).round().astype(np.float32)
+    assert len(encoded(labelled(budget=budgets, count=counts)).encoding.fields) == 2
+
+
+def test_typed_numbers_are_not_read_as_text():
+    model = train("fm", labelled(x=[f"{n}.234,5" for n in range(1, 101)]), epochs=1).model
+    expected = model.predict({"x": [8.125, None]}).tolist()
+    for column in ([decimal.Decimal("8.125"), None], [8.125, "NA"]):
+        assert model.predict({"x": column}).tolist() == expected
+
+
+@pytest.mark.parametrize("trained", [(True, False), (1, 0), ("t", "f")])
+def test_true_and_false_in_every_spelling(trained):
+    model = train("fm", labelled(member=list(trained) * 50), epochs=1).model
+    scores = model.predict({"member": ["TRUE", "1", "1.0", "t", "Yes", "false", "0", "N", ""]})
+    assert [len(set(own)) for own in (scores[:5], scores[5:8], scores)] == [1, 1, 3]
 
 
 def test_three_decimals_throughout_are_decimals(tmp_path):
     rows = labelled(latitude=DRAW.uniform(40, 60, 200).round(3))
     path = save(tmp_path / "a.csv", pd.DataFrame(rows).to_csv(index=False, float_format="%.3f"))
     assert contents(encoded(path)) == contents(encoded(rows))
+    with pytest.raises(DataError, match="took the point for a decimal point"):
+        train("fm", path, epochs=1).model.predict(save(path, "latitude\n52520\n"))
 
 
 def test_the_order_of_dates_is_stored_with_the_model():

@@ -55,6 +55,17 @@ def test_a_value_that_comes_once_a_file_gets_its_id_in_time(tmp_path, old, new):
         assert model.predict({"user": [new]}) == pytest.approx(score)
 
 
+@pytest.mark.parametrize("wrap", [str, lambda item: [item]], ids=["values", "lists"])
+def test_a_column_without_frequent_values_is_used_once_it_has_some(tmp_path, wrap):
+    first = labelled(item=[wrap(f"i{n}") for n in range(200)], word=["a"] * 200)
+    options = {"out": tmp_path / "m", "batch_size": 16}
+    assert train("fm", first, **options).report["columns"]["item"].startswith("ignored")
+    options |= {"start": tmp_path / "m", "overwrite": True}
+    train("fm", labelled(word=["a"] * 100), **options, epochs=1)
+    later = labelled(item=[wrap("i1"), wrap("i2")] * 100, word=["a"] * 200)
+    assert train("fm", later, **options, epochs=3).model.evaluate(later)["test"]["auc"] == 1
+
+
 def test_an_update_refuses_what_a_new_run_does_unless_it_is_a_handful(tmp_path):
     for name in ("m", "copy"):
         train("fm", labelled(user=["a", "b"] * 50), epochs=1, out=tmp_path / name)

@@ -18,6 +18,14 @@ BLOCK_ROWS = 1 << 16  # of a source that is not text
 DeclaredType = Literal["", "string", "category", "number", "float32", "float64"]
 NUMBER_TYPES = ("number", "float32", "float64")
 
+# These are missing values, unless training shows them to be something else: NA may be Namibia.
+DOUBTFUL_MISSING = ["NA", "na", "None", "none", "NONE", "Nan", "Null", "-", "?"]
+MISSING = [
+    *DOUBTFUL_MISSING,
+    *("", "null", "NULL", "(null)", "nan", "NaN", "NAN", "-nan", "NaT", "\\N"),
+    *("n/a", "N/A", "#N/A", "#NA", "<NA>", "<na>"),
+]
+
 # RecBole's headers give each column a type, as in user_id:token.
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 
@@ -26,6 +34,11 @@ def column_key(name: object) -> str:
     """A column's name as it is matched: in any letter case and spacing, and without a type."""
     spaced = " ".join(unicodedata.normalize("NFC", str(name)).split())
     return RECBOLE_TYPE.sub("", spaced.casefold())
+
+
+def is_saved_index(key: str) -> bool:
+    """Whether this is a column without a name, as pandas saves a frame's index."""
+    return key.startswith(("unnamed: ", "__index_level_"))
 
 
 def matching(texts: pa.Array, pattern: str) -> np.ndarray:
@@ -78,6 +91,11 @@ class Cells:
     @classmethod
     def repeated(cls, text: str, count: int) -> "Cells":
         return cls(pa.array([text], pa.large_string()), np.zeros(count, np.int32))
+
+    @classmethod
+    def none(cls) -> "Cells":
+        """The cells of a column in which no row has an entry."""
+        return dataclasses.replace(cls.repeated("", 0), rows=np.zeros(0, np.int32))
 
     def entry_rows(self) -> np.ndarray:
         return np.arange(len(self.codes)) if self.rows is None else self.rows

@@ -1,5 +1,6 @@
 """A source that has been parsed once, and whose columns can then be gone through one at a time."""
 
+import dataclasses
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from fastrec.data import DataError
 from fastrec.data.io import libfm
 from fastrec.data.io.cells import Cells, DeclaredType, column_key
+from fastrec.data.io.names import with_parents
 from fastrec.data.io.source import Request, Source
 from fastrec.data.messages import option
 from fastrec.data.packed import pack, unpack
@@ -72,6 +74,16 @@ class Dataset:
             listing += f". If that line is no header, name the columns with {option('columns')}"
         return listing
 
+    def has(self, key: str) -> bool:
+        """Whether the column is there. An object that is there, or null, may lack any member."""
+        return key in self.names or any(
+            self.source.names.is_object(name) or (name in self.names and self.is_empty(name))
+            for name in with_parents(key)
+        )
+
+    def is_empty(self, key: str) -> bool:
+        return not any(cells.filled().any() for cells in self.column(key))
+
     def keys(self, block: int) -> list[str]:
         """The columns that were read in this block."""
         return list(self._blocks[block])
@@ -103,9 +115,8 @@ class Dataset:
 
     def _load(self, stored: _StoredCells | None) -> Cells:
         if stored is None:
-            none = np.zeros(0, np.int32)
-            weights = none.astype(np.float32) if self.is_sparse else None
-            return Cells(Cells.repeated("", 0).texts, none, none, weights)
+            weights = np.zeros(0, np.float32) if self.is_sparse else None
+            return dataclasses.replace(Cells.none(), weights=weights)
         arrays: list[Any] = [place and self._get(place) for place in stored.places]
         text, offsets, codes, rows, weights = arrays
         texts = unpack(text, offsets)

@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fastrec.data.io.cells import matching
+from fastrec.data.io.cells import MISSING, matching
 from fastrec.data.io.text import LONGEST_LINE, Text, last_line
 from fastrec.data.messages import plural
 
 UNIT_SEPARATOR = "\x1f"  # stands in for a separator of several characters, which Arrow cannot take
 NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
+_NUMBER_OR_MISSING = "|".join([NUMBER, *map(re.escape, MISSING)])
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 
 
@@ -198,8 +199,8 @@ def _first_joined_row(piece: Piece, line_counts: np.ndarray, separator: str) -> 
         padding = " *" if matching(cells, "^ ").any() else ""
         if matching(cells, "\n").any():
             patterns.append(".*")
-        elif matching(cells, f"^ *({NUMBER})? *$").all():
-            patterns.append(f'{padding}"?(?:{NUMBER})?"? *')
+        elif matching(cells, f"^ *(?:{_NUMBER_OR_MISSING}) *$").all():
+            patterns.append(f'{padding}"?(?:{_NUMBER_OR_MISSING})"? *')
         else:
             patterns.append(f"{padding}(?! ){other}*")
     is_row = re.compile(re.escape(separator).join(patterns)).fullmatch

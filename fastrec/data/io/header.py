@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from fastrec.data import DataError
-from fastrec.data.io.cells import column_key
+from fastrec.data.io.cells import MISSING, column_key
 from fastrec.data.io.delimited import NUMBER, UNIT_SEPARATOR, split_line
 from fastrec.data.io.text import Text
 from fastrec.data.messages import option, plural
@@ -42,20 +42,21 @@ def find_header(
     tables[UNIT_SEPARATOR] = [split_line(line, UNIT_SEPARATOR) for line in text.head]  # one column
     if given:
         return _with_names(text, tables, given)
-    lines = _ranked_lines(tables, expected)
-    for known, separator, number in lines:
-        if known and not _is_data(tables[separator], number, expected):
+    for known, separator, number in _ranked_lines(tables, expected):
+        if known and _Line(tables[separator], number).names_columns(expected):
             return _written(separator, tables[separator], number)
     for separator, rows in tables.items():
         if criteo := _criteo(separator, rows):
             return criteo
     _, separator, number = _ranked_lines(tables, ())[0]
     rows = tables[separator]
-    if not _is_data(rows, number, expected):
-        return _written(separator, rows, number)
+    line = _Line(rows, number)
+    is_sentence = separator == " " and not line.has_values()
     for names in remembered:
-        if len(names) == len(rows[number]):
+        if len(names) == len(line.cells) and not (line.is_surely_header() or is_sentence):
             return _with_names(text, tables, names)
+    if line.is_surely_header() or not line.has_values():
+        return _written(separator, rows, number)  # so that a missing column is reported by name
     raise DataError(
         f"{text.path} has no header: line {number + 1} is a row of data "
         f"({text.head[number].strip()[:80]}). Name its {plural(len(rows[number]), 'column')}, in "
@@ -70,7 +71,7 @@ def _ranked_lines(tables: dict[str, Rows], expected: Collection[str]) -> list[tu
         usual = _usual_width(rows)
         for number, row in enumerate(rows):
             known, filled = sum(column_key(cell) in expected for cell in row), sum(map(bool, row))
-            if separator == " " and len(row) != usual:
+            if separator == " " and not 1 < len(row) == usual:
                 continue  # spaces only separate cells if they do so on most lines
             is_full = 2 * filled > max(usual, 2)
             rank = (
@@ -95,26 +96,73 @@ def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(NUMBER, cell))
 
 
-def _is_data(rows: Rows, number: int, expected: Collection[str]) -> bool:
-    """Whether this line has values like those below it, and so cannot be the header."""
-    row = rows[number]
-    above = [other for other in rows[:number] if sum(map(bool, other)) == len(row) > 1]
-    names = [cell for cell in row if cell]
-    if not above and len(set(names)) == len(names):
-        is_numbered = names == list(map(str, range(len(names))))  # as pandas saves an array
-        if is_numbered or (len(names) > 1 and all(column_key(x) in expected for x in names)):
-            return False
-    below = [other for other in rows[number + 1 :] if len(other) == len(row) and other != row]
-    columns = [{other[place] for other in below} - {""} for place in range(len(row))]
-    for cell, values in zip(row, columns, strict=True):
-        if cell and not _is_number(cell) and values and all(map(_is_number, values)):
-            return False
-    recurs = any(cell in values for cell, values in zip(row, columns, strict=True))
-    return recurs or any(map(_is_number, row)) or len(above) > 1
+class _Line:
+    """A line that may be the header, beside the values that its columns have further down."""
+
+    def __init__(self, rows: Rows, number: int) -> None:
+        self.cells = cells = rows[number]
+        self.full_above = sum(sum(map(bool, row)) == len(cells) > 1 for row in rows[:number])
+        below = [row for row in rows[number + 1 :] if len(row) == len(cells) and row != cells]
+        self.rows_below = len(below)
+        values = [{row[place] for row in below} - set(MISSING) for place in range(len(cells))]
+        self.columns = list(zip(cells, values, strict=True))
+
+    def has_word_above_numbers(self) -> bool:
+        return any(
+            cell not in MISSING and not _is_number(cell) and values and all(map(_is_number, values))
+            for cell, values in self.columns
+        )
+
+    def is_surely_header(self) -> bool:
+        is_numbered = [x for x in self.cells if x] == list(
+            map(str, range(sum(map(bool, self.cells))))
+        )
+        if is_numbered and not self.full_above:  # as pandas saves an array
+            return True
+        return self.has_only_names()
+
+    def has_only_names(self) -> bool:
+        """Whether the line has no number, though one of its columns has nothing else."""
+        return self.has_word_above_numbers() and not any(map(_is_number, self.cells))
+
+    def has_values(self) -> bool:
+        """Whether some cell is like a value: a number, or a text that its column has again."""
+        return any(_is_number(cell) or cell in values for cell, values in self.columns)
+
+    def names_columns(self, expected: Collection[str]) -> bool:
+        """Whether the `expected` names on this line are names, and not values of that spelling."""
+        if self.is_surely_header():
+            return True
+        known = [(cell, values) for cell, values in self.columns if column_key(cell) in expected]
+        if len({cell for cell, _ in known}) == len(self.cells) > 1:
+            return not self.full_above
+        if words := [(cell, values) for cell, values in known if not _is_number(cell)]:
+            if any(cell not in values for cell, values in words):
+                return (
+                    self.has_word_above_numbers() or not self.full_above or not self._is_like_rows()
+                )
+            # The label y may have the values y and n. Then another column must show the header.
+            stands_out = any(
+                cell not in values and 0 < 4 * len(values) <= self.rows_below
+                for cell, values in self.columns
+            )
+            return stands_out and not self.full_above and not any(map(_is_number, self.cells))
+        return self.has_word_above_numbers() and all(_is_far_from(*column) for column in known)
+
+    def _is_like_rows(self) -> bool:
+        return self.full_above > 1 or self.has_values()
+
+
+def _is_far_from(number: str, values: set[str]) -> bool:
+    """Whether a number, such as the year that names a column, is far larger than all its values."""
+    sizes = [abs(float(x.replace(",", "."))) for x in (number, *filter(_is_number, values))]
+    return sizes[0] > 10 * max(sizes[1:], default=0)
 
 
 def _written(separator: str, rows: Rows, number: int) -> Header:
     names = list(rows[number])
+    if len(names) == 1:
+        return Header(UNIT_SEPARATOR, names, number)
     while len(names) > 1 and not names[-1]:
         names.pop()
     return Header(separator, names, number)
@@ -138,6 +186,9 @@ def _with_names(text: Text, tables: dict[str, Rows], names: Sequence[str]) -> He
     first = next(number for number, row in enumerate(rows) if len(row) > 1 or len(names) == 1)
     if set(map(column_key, rows[first][: len(names)])) == keys:
         return _written(separator, rows, first)
+    line = _Line(rows, first)
+    if line.has_only_names() and not line.has_values():  # a header that the names replace
+        return Header(separator, list(names), first + 1, written=False)
     return Header(separator, list(names), first, written=False)
 
 

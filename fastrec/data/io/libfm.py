@@ -88,6 +88,8 @@ class SparseReader:
 
     def matrix_blocks(self, matrix: Any, source: str) -> Iterator[Block]:
         """A column's index is its id."""
+        if matrix.ndim != 2:
+            raise DataError(f"{source} has shape {list(matrix.shape)}; expected [rows, columns]")
         matrix = matrix.tocsr()
         for span in row_slices(matrix.shape[0]):
             part = matrix[span].tocoo(copy=True)

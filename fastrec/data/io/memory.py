@@ -28,7 +28,7 @@ def read_memory(
     if columns is None:
         columns = _array_columns(data, source, array_names, strict)
     for name, values in columns:
-        if isinstance(values, str | bytes) or not isinstance(values, Sized):
+        if isinstance(values, str | bytes | set) or not isinstance(values, Sized):
             raise DataError(
                 f"{source} has a single value as its column {name!r}; give one row as a list of "
                 "one dictionary, or as a frame"
@@ -38,6 +38,17 @@ def read_memory(
         raise DataError(f"{source} has columns of different lengths: {sorted(counts)}")
     for rows in row_slices(max(counts, default=0)):
         yield rows.stop - rows.start, [Column(name, sliced(own, rows)) for name, own in columns]
+
+
+def one_column(labels: Any) -> Any:
+    """Labels as a sequence, also if they are a frame or an array of one column."""
+    if isinstance(labels, str | bytes) or not hasattr(labels, "__getitem__"):
+        raise DataError(f"got {labels!r:.40} as the labels; expected one for each row")
+    is_nested = isinstance(labels, list) and labels and isinstance(labels[0], list)
+    if is_nested or hasattr(labels, "columns") or getattr(labels, "ndim", 1) == 2:
+        labels = np.asarray(labels, object if is_nested else None)
+        return labels[:, 0] if labels.shape[1:] == (1,) else labels
+    return labels
 
 
 def row_slices(count: int) -> list[slice]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from fastrec.data import DataError
 from fastrec.data.io.cells import column_key
+from fastrec.data.messages import option
 from fastrec.data.options import listed_names
 
 MOST_COLUMNS = 2000
@@ -26,7 +27,7 @@ class ColumnNames:
     ) -> None:
         self.written: dict[str, str] = {}  # by key
         self._source, self._only_expected, self._skipped = source, only_expected, skipped
-        self._expected = {name for key in expected for name in _with_parents(key)}
+        self._expected = {name for key in expected for name in with_parents(key)}
         self._read = set[str]()
         self._objects = set[str]()
 
@@ -47,7 +48,10 @@ class ColumnNames:
             places[key] = place
             self._read.add(key)
             if len(self._read) > MOST_COLUMNS:
-                raise DataError(f"{self._source} has over {MOST_COLUMNS:,} columns or fields")
+                raise DataError(
+                    f"{self._source} has over {MOST_COLUMNS:,} columns or fields, such as "
+                    f"{written[:80]!r}; {option('ignore')} leaves out a column or a whole object"
+                )
         return places
 
     def note_object(self, key: str) -> None:
@@ -55,13 +59,10 @@ class ColumnNames:
         self.written.pop(key, None)
         self._objects.add(key)
 
-    def has(self, key: str) -> bool:
-        """Whether the column is there. An object that is there may lack any of its members."""
-        return key in self.written or any(
-            name in self._objects or name in self.written for name in _with_parents(key)
-        )
+    def is_object(self, key: str) -> bool:
+        return key in self._objects
 
 
-def _with_parents(key: str) -> list[str]:
+def with_parents(key: str) -> list[str]:
     parts = key.split(".")
     return [".".join(parts[:count]) for count in range(1, len(parts) + 1)]

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from fastrec.data import DataError
 from fastrec.data.io import json_records, libfm, memory, parquet
-from fastrec.data.io.cells import Block, Cells, column_key
+from fastrec.data.io.cells import Block, Cells, column_key, is_saved_index
 from fastrec.data.io.delimited import Piece, read_delimited
 from fastrec.data.io.files import find_files, open_binary
 from fastrec.data.io.header import Header, find_header
@@ -63,6 +63,7 @@ class Source:
         )
         self.format = "table"  # or one of `libfm.FORMATS`
         self.header: Header | None = None  # of the last delimited file
+        self.matrix_width: int | None = None  # of a sparse matrix
         self.notes: list[str] = []
         self._converter = Converter(self.names, request.nested_as_text)
         self._sparse = libfm.SparseReader(self.names, request.cuts)
@@ -73,14 +74,17 @@ class Source:
     def cuts(self) -> list[int] | None:
         return self._sparse.cuts
 
+    @property
+    def has_separate_labels(self) -> bool:
+        return self._labels is not None
+
     def __iter__(self) -> Iterator[Block]:
         blocks = self._files() if self._paths else self._memory()
         blocks = (block for block in blocks if len(block.numbers))
         return blocks if self._labels is None else self._with_labels(blocks, self._labels)
 
     def _with_labels(self, blocks: Iterable[Block], labels: Any) -> Iterator[Block]:
-        if getattr(labels, "ndim", 1) == 2 and labels.shape[1] == 1:  # as frame[["label"]] gives
-            labels = np.asarray(labels)[:, 0]
+        labels = memory.one_column(labels)
         done = 0
         for block in blocks:
             own = memory.sliced(labels, slice(done, done + len(block.numbers)))
@@ -95,7 +99,7 @@ class Source:
 
     def _memory(self) -> Iterator[Block]:
         if hasattr(self._data, "tocsr"):
-            self.format = "libfm"
+            self.format, self.matrix_width = "libfm", self._data.shape[-1]
             return self._sparse.matrix_blocks(self._data, self.name)
         names = [self._given] if self._given else self.request.remembered
         batches = memory.read_memory(self._data, self.name, names, strict=bool(self._given))
@@ -121,7 +125,7 @@ class Source:
         with open_binary(path) as file:
             if file.peek(4).startswith(parquet.SIGNATURE):  # type: ignore[attr-defined]
                 for block in self._typed(path, parquet.read_parquet(path, file, self.names)):
-                    self._expect_same_form(path, "table", None)
+                    self._expect_same_form(path, "table", block.columns)
                     yield block
                 return
             with open_text(path, file, self.request.options.encoding) as text:
@@ -139,8 +143,11 @@ class Source:
         else:
             yield from self._delimited(text)
 
-    def _expect_same_form(self, path: Path, file_format: str, keys: set[str] | None) -> None:
-        """Refuses a part that does not fit the first. Only a header's `keys` are compared."""
+    def _expect_same_form(
+        self, path: Path, file_format: str, columns: Iterable[str] | None
+    ) -> None:
+        """Refuses a part that does not fit the first. JSON and libFM have no fixed `columns`."""
+        keys = None if columns is None else {x for x in columns if not is_saved_index(x)}
         self.format = file_format
         self._first_part = self._first_part or (path, file_format, keys)
         first, first_format, first_keys = self._first_part
@@ -170,10 +177,14 @@ class Source:
         request = self.request
         header = self.header = find_header(text, request.expected, self._given, request.remembered)
         places = self.names.select(header.names)
-        self._expect_same_form(text.path, "table", {x for x in places if "unnamed: " not in x})
+        self._expect_same_form(text.path, "table", places)
         if titles := sum(any(map(str.isalnum, line)) for line in text.head[: header.titles]):
             above = f"{plural(titles, 'line')} above line {header.titles + 1}"
             self.notes.append(f"{text.path}: {above} taken as a title")
+        if request.remembered and not header.written and not self._given:
+            self.notes.append(
+                f"{text.path}: read without a header, as {','.join(header.names)[:200]}"
+            )
         for _ in range(header.titles + header.written):
             text.readline()
         skipped = kept_empty = 0
@@ -238,12 +249,13 @@ def _paths(data: Any) -> list[Path]:
     return list(map(Path, items)) if are_paths else []
 
 
-def _partition(folder: Path, file: Path) -> dict[str, str]:
+def _partition(name: Path, file: Path) -> dict[str, str]:
     """Spark and Hive keep some columns in the names of subfolders, like `day=2024-01-31`."""
-    subfolders = file.relative_to(folder).parts[:-1] if folder.is_dir() else ()
-    pairs = (urllib.parse.unquote(name).partition("=") for name in subfolders)
+    folder = next(path for path in (name, *name.parents) if path.exists())  # above a pattern
+    subfolders = file.parts[len(folder.parts) : -1]
+    pairs = (urllib.parse.unquote(subfolder).partition("=") for subfolder in subfolders)
     return {
-        column_key(name): value.replace("__HIVE_DEFAULT_PARTITION__", "")
-        for name, sign, value in pairs
+        column_key(key): value.replace("__HIVE_DEFAULT_PARTITION__", "")
+        for key, sign, value in pairs
         if sign
     }

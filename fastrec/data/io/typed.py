@@ -85,6 +85,8 @@ class Converter:
 
 def _as_arrow(values: Any) -> Any:
     """An Arrow array, or a Python list if the values are nested or of mixed types."""
+    if hasattr(values, "to_arrow"):  # a Polars series
+        values = values.to_arrow()
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()
     if isinstance(values, pa.Array):
@@ -155,7 +157,7 @@ def _cells(column: Column) -> Cells:
     if isinstance(values, pa.DictionaryArray):
         used, codes = dictionary_encoded(values.indices)
         cells = Cells.of_distinct(_texts(values.dictionary).take(used), codes)
-    elif declared == "number" or declared == "float64":
+    elif declared in ("number", "float64") and not isinstance(values, list):
         distinct, codes = dictionary_encoded(values)
         cells = Cells.of_distinct(_texts(distinct), codes)
     else:
@@ -164,14 +166,15 @@ def _cells(column: Column) -> Cells:
 
 
 def _declared(values: Any) -> DeclaredType:
-    if isinstance(values, list):
-        return ""
+    if isinstance(values, list):  # of mixed types, such as numbers with NA among them
+        words = {value for value in values if isinstance(value, str)}
+        return "" if any(char.isdigit() for word in words for char in word) else "number"
     kind = values.type
     if pa.types.is_dictionary(kind):
         return "category"
     if pa.types.is_floating(kind):
         return "float64" if pa.types.is_float64(kind) else "float32"
-    if pa.types.is_integer(kind):
+    if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
         return "number"
     return "string" if "string" in str(kind) else ""
 

@@ -69,16 +69,23 @@ def check_columns(dataset: Dataset, encoding: Encoding) -> None:
         raise DataError(
             f"{dataset.name} is a {found} file, but the model needs a {encoding.source_format}"
         )
+    width, expected = dataset.source.matrix_width, encoding.matrix_width
+    if width and expected and width != expected:
+        raise DataError(f"{dataset.name} has {width:,} columns, but the model needs {expected:,}")
     if dataset.is_sparse:
-        known = {encoding.label.column, *encoding.dropped, *(x.column for x in encoding.fields)}
+        known = {
+            encoding.label.column,
+            *encoding.empty_columns,
+            *(x.column for x in encoding.fields),
+        }
         if extra := sorted(dataset.names.keys() - known):
             note = f"not used, as the model lacks them: {', '.join(extra)[:400]}"
             dataset.source.notes.append(f"{dataset.name}: {note}")
         return
     # A column that is mostly empty, or a member of an object, may well be absent from some rows.
-    needed = [x.column for x in encoding.fields if not x.pooled]
-    missing = [key for key in dict.fromkeys(needed) if not dataset.source.names.has(key)]
-    if missing or not any(dataset.source.names.has(x.column) for x in encoding.fields):
+    needed = [x.column for x in encoding.fields if not (x.pooled or x.dormant)]
+    missing = [key for key in dict.fromkeys(needed) if not dataset.has(key)]
+    if missing or not any(dataset.has(x.column) for x in encoding.fields):
         names = ", ".join(missing or [x.column for x in encoding.fields])[:400]
         raise DataError(f"{dataset.name} lacks the column(s) {names}. {dataset.listing()}")
 
@@ -108,7 +115,7 @@ def measure(datasets: Sequence[Dataset], fields: Sequence[Field], least: Sequenc
 def _lengths(dataset: Dataset, fields: Sequence[Field]) -> np.ndarray:
     """The most entries that each row can have in these fields."""
     lengths = np.zeros(len(dataset), np.int32)
-    for field in fields:
+    for field in (field for field in fields if not field.dormant):
         blocks = ColumnReader(dataset, field.column, field.reading).blocks()
         for span, cells in zip(dataset.spans, blocks, strict=True):
             rows = cells.entry_rows()

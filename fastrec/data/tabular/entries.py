@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastrec.data.io.cells import Cells
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.tabular import times
 from fastrec.data.tabular.fields import CYCLES, EMPTY, FIRST_VALUE, UNSEEN, Field
@@ -39,6 +40,11 @@ def column_entries(
 ) -> Iterator[tuple[Values, list[Entries]]]:
     """For each block, one column's values and the entries of each of its `fields`."""
     first = fields[0]
+    if first.dormant:
+        none = np.zeros(0, np.int32)
+        nothing = Values(Cells.none(), numbers=np.zeros(1)), [Entries(none, none)]
+        yield from itertools.repeat(nothing, len(dataset.spans))
+        return
     blocks = ColumnReader(dataset, first.column, first.reading).values(first.has_vocabulary)
     if first.has_vocabulary:
         for values, known in look_up(first.vocabulary, blocks):
@@ -56,7 +62,7 @@ def number_ids(field: Field, numbers: np.ndarray) -> np.ndarray:
     """The id of each number's bucket, or of its hour or weekday."""
     if field.kind in CYCLES:
         unit = times.HOUR if field.kind == "hour of day" else times.DAY
-        steps = np.nan_to_num(numbers) // unit % CYCLES[field.kind]
+        steps = np.nan_to_num(numbers) // (unit * field.per_second) % CYCLES[field.kind]
     else:
         steps = np.searchsorted(field.edges, numbers)
     return np.where(np.isnan(numbers), EMPTY, FIRST_VALUE + steps).astype(np.int32)
@@ -84,7 +90,15 @@ def vector_lengths(rows: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, n
 
 def _number_entries(field: Field, values: Values) -> Entries:
     assert values.numbers is not None
-    return Entries(number_ids(field, values.numbers).take(values.cells.codes), values.cells.rows)
+    ids = _with_placeholders(field, values, number_ids(field, values.numbers))
+    return Entries(ids.take(values.cells.codes), values.cells.rows)
+
+
+def _with_placeholders(field: Field, values: Values, ids: np.ndarray) -> np.ndarray:
+    if values.placeholders is None or field.kind in CYCLES:
+        return ids
+    own = FIRST_VALUE + len(field.edges) + 1 + values.placeholders
+    return np.where(values.placeholders < 0, ids, own).astype(np.int32)
 
 
 def _known_entries(field: Field, values: Values, known: np.ndarray) -> Entries:
@@ -92,6 +106,7 @@ def _known_entries(field: Field, values: Values, known: np.ndarray) -> Entries:
     if values.numbers is not None:
         has_no_id = (known < FIRST_VALUE) & ~np.isnan(values.numbers)
         ids = np.where(has_no_id, number_ids(field, values.numbers), known)
+        ids = _with_placeholders(field, values, ids)
     unseen = np.zeros(0, np.int64)
     if (is_unseen := known == UNSEEN).any():
         unseen = np.flatnonzero(is_unseen.take(cells.codes))

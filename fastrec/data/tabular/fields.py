@@ -33,7 +33,10 @@ class Reading:
     decimal: str = ""
     thousands: str = ""
     date_order: str = ""
-    placeholders: list[str] = field(default_factory=list)  # words that count as empty cells
+    assumed_decimal: bool = False  # all were like 8.123, so a later 8123 is refused
+    placeholders: list[str] = field(default_factory=list)  # words like "unknown" among numbers
+    placeholders_have_ids: bool = False  # otherwise they count as empty cells
+    truths: bool = False  # the categories are true and false, however they are spelled
     verbatim: list[str] = field(default_factory=list)  # texts whose spelling is not evened out
     ids: bool = False  # numbers are ids, so one that a float has rounded is refused
     # Training had only numbers or dates. So an ambiguous category is refused, as is a word among
@@ -61,7 +64,7 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class Field:
-    """One range of ids, made from one column. Buckets come before the ids of frequent values."""
+    """One range of ids, made from one column: its buckets, placeholders and frequent values."""
 
     column: str
     kind: Kind
@@ -69,6 +72,8 @@ class Field:
     edges: list[float] = field(default_factory=list)  # between the buckets
     position: int | None = None  # in a vector, each of whose numbers is a field
     pooled: bool = False  # shares the model's last field with other columns that are mostly empty
+    dormant: bool = False  # has no frequent value yet, so it is counted but always empty
+    per_second: int = 1  # how many of the column's units make a second, for an hour or weekday
     min_count: int = USUAL_MIN_COUNT
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     scales: np.ndarray | None = None  # by id, what an entry's weight is divided by
@@ -90,14 +95,18 @@ class Field:
 
     @property
     def first_own_id(self) -> int:
-        buckets = len(self.edges) + 1 if self.kind in ("numeric", "discrete") else 0
-        return FIRST_VALUE + buckets + CYCLES.get(self.kind, 0)
+        if self.kind not in ("numeric", "discrete"):
+            return FIRST_VALUE + CYCLES.get(self.kind, 0)
+        placeholders = self.reading.placeholders if self.reading.placeholders_have_ids else []
+        return FIRST_VALUE + len(self.edges) + 1 + len(placeholders)
 
     @functools.cached_property
     def size(self) -> int:
         return max(self.first_own_id, int(self.vocabulary.ids.max(initial=0)) + 1)
 
     def describe(self) -> str:
+        if self.dormant:
+            return f"no value comes {self.min_count} times in training"
         own, ids = self.size - self.first_own_id, self.vocabulary.ids
         values = plural(own, "value") if own else "no frequent value"
         buckets = plural(len(self.edges) + 1, "bucket")
@@ -133,7 +142,8 @@ class Encoding:
     widths: list[int]  # for each of the model's fields, its number of columns among the ids
     cuts: list[int] | None = None  # between the fields of a libFM file
     columns: list[str] | None = None  # those of a training file without a header
-    dropped: dict[str, str] = field(default_factory=dict)  # by column, why it is not used
+    matrix_width: int | None = None  # of a sparse matrix that was trained on
+    empty_columns: list[str] = field(default_factory=list)  # which training left out
     nested_as_text: bool = False  # see `io.typed.Converter`
 
     @property

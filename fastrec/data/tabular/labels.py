@@ -20,12 +20,14 @@ from fastrec.data.tabular.values import ColumnReader
 USUAL_NAMES = ("label", "click", "clicked", "is_click", "target", "rating", "y")
 MOSTLY = 0.9
 LARGEST_RATING = 1e15
-_WORDS = {1: ["true", "t", "yes", "y"], 0: ["false", "f", "no", "n"]}
+_WORDS = {1: spelling.TRUE_WORDS, 0: spelling.FALSE_WORDS}
 
 
 def find_column(dataset: Dataset, name: str | None) -> str:
     if name is not None:
         return dataset.find(name, "label")
+    if dataset.source.has_separate_labels:
+        return dataset.source.request.label
     found = [name for name in USUAL_NAMES if name in dataset.names]
     if len(found) != 1:
         problem = f"both {' and '.join(found)}" if found else f"none of {', '.join(USUAL_NAMES)}"

@@ -11,7 +11,7 @@ from fastrec.data.messages import option
 from fastrec.data.packed import unpack
 from fastrec.data.tabular import vocabulary
 from fastrec.data.tabular.entries import column_entries, number_ids
-from fastrec.data.tabular.fields import Field, Vocabulary
+from fastrec.data.tabular.fields import EMPTY, Field, Vocabulary
 from fastrec.data.tabular.values import ColumnReader
 from fastrec.data.threads import in_threads
 
@@ -28,6 +28,8 @@ def learn_fields(
         chosen = (training[span] for span in dataset.spans)
         field, promoted = vocabulary.learn(field, zip(blocks, chosen, strict=True))
         before = promoted.ids if is_new else _earlier_ids(dataset, field, promoted)
+        if field.dormant and len(before):
+            field, before = dataclasses.replace(field, dormant=False), np.full_like(before, EMPTY)
         if field.kind == "entries" and is_new:
             field = dataclasses.replace(field, scales=_scales(dataset, field, training))
         elif field.scales is not None:  # so that a new id alone changes no score
@@ -38,30 +40,25 @@ def learn_fields(
     return [field for field, _ in learned], [before for _, before in learned]
 
 
-def useless_columns(fields: list[Field], rows: int) -> dict[str, str]:
-    """The columns with nothing to learn from in `rows` training rows, and why."""
-    reasons = {}
-    for field in fields:
-        if field.kind == "categorical" and field.size == field.first_own_id:
-            filled = int(field.vocabulary.counts.sum())
-            if field.is_list or min(filled, rows - filled) < field.min_count:
-                reasons[field.column] = f"no value comes {field.min_count} times in training"
-    return reasons
+def with_dormancy(field: Field, rows: int) -> Field:
+    """Makes a field dormant if it has nothing to learn from in `rows` training rows: no frequent
+    value, and not even both empty and filled cells."""
+    if field.kind != "categorical" or field.size > field.first_own_id:
+        return field
+    filled = int(field.vocabulary.counts.sum())
+    is_useless = field.is_list or min(filled, rows - filled) < field.min_count
+    return dataclasses.replace(field, dormant=is_useless)
 
 
-def expect_something_to_learn(dataset: Dataset, fields: list[Field], why: dict[str, str]) -> None:
-    """`why` has the reasons for which columns were dropped."""
-    if any(_has_cells(dataset, field.column) for field in fields):
+def expect_something_to_learn(dataset: Dataset, fields: list[Field]) -> None:
+    if not all(field.dormant or dataset.is_empty(field.column) for field in fields):
         return
-    reasons = "".join(f"{dataset.names[key]}: {reason}. " for key, reason in why.items())[:400]
-    hint = f"A lower {option('min_count')} gives more values an id. " if why else ""
+    dormant = [field for field in fields if field.dormant and field.column in dataset.names]
+    reasons = "".join(f"{dataset.names[x.column]}: {x.describe()}. " for x in dormant)[:400]
+    hint = f"A lower {option('min_count')} gives more values an id. " if dormant else ""
     raise DataError(
         f"{dataset.name} has no column to learn from. {reasons}{hint}{dataset.listing()}"
     )
-
-
-def _has_cells(dataset: Dataset, column: str) -> bool:
-    return any(cells.filled().any() for cells in dataset.column(column))
 
 
 def _earlier_ids(dataset: Dataset, field: Field, promoted: Vocabulary) -> np.ndarray:

@@ -20,13 +20,17 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _BARE = r"""[^][,'"{}\s][^][,{}]*"""
 _ITEMS = rf"(?:{_QUOTED}|{_BARE}|[,\s])*"
 _PLAIN_ITEMS = rf"""(?:{_QUOTED}|[^][:'"{{}}])*"""  # a colon would make it an object
-# A list as JSON, Python, NumPy or Spark write it, or a set as Python or PostgreSQL do.
-_LITERAL = rf"^(?:\[{_ITEMS}\]|\{{{_PLAIN_ITEMS}\}})$"
+_TUPLE_ITEMS = rf"(?:(?:{_QUOTED}|[-\d.e]+), *)+(?:{_QUOTED}|[-\d.e]+)?"
+# A list as JSON, Python, NumPy or Spark write it, a set as Python or PostgreSQL do, or a tuple.
+_LITERAL = rf"^(?:\[{_ITEMS}\]|\{{{_PLAIN_ITEMS}\}}|\((?:{_TUPLE_ITEMS})?\))$"
+_NUMPY_SCALAR = rf"np\.\w+\(({_QUOTED}|[^()]*)\)"  # as in [np.int64(1), np.int64(2)]
 _ITEM = re.compile(rf"({_QUOTED})|({_BARE})")
 
 
 def is_literal(texts: pa.Array) -> np.ndarray:
-    return matching(texts, _LITERAL) if has_bytes(texts, b"[{") else np.zeros(len(texts), bool)
+    if not has_bytes(texts, b"[{("):
+        return np.zeros(len(texts), bool)
+    return matching(pc.replace_substring_regex(texts, _NUMPY_SCALAR, r"\1"), _LITERAL)
 
 
 def possible_separators(texts: pa.Array) -> list[str]:
@@ -38,9 +42,11 @@ def possible_separators(texts: pa.Array) -> list[str]:
 
     if occurs(USUAL_SEPARATOR):
         return [USUAL_SEPARATOR]
-    if found := list(filter(occurs, OTHER_SEPARATORS)) or list(filter(occurs, " ")):
+    if found := list(filter(occurs, OTHER_SEPARATORS)):
         return found
-    return [] if matching(texts, r"\w[/\\#~*+:&\t\n]\w").any() else [USUAL_SEPARATOR]
+    if matching(texts, r"\w ?[/\\#~*+:&\t\n] ?\w").any():
+        return []
+    return [" " if occurs(" ") else USUAL_SEPARATOR]
 
 
 def split(cells: Cells, separator: str, literals: bool = True) -> Cells:
@@ -69,7 +75,7 @@ def split(cells: Cells, separator: str, literals: bool = True) -> Cells:
 
 def _items(literal: str) -> list[str]:
     items = []
-    for quoted, bare in _ITEM.findall(literal[1:-1]):
+    for quoted, bare in _ITEM.findall(re.sub(_NUMPY_SCALAR, r"\1", literal[1:-1])):
         if quoted:
             items.append(_unescaped(quoted))
         elif "," not in literal and re.fullmatch(r"(?:[-+\d.eE\s]|nan)+", bare):

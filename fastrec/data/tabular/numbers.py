@@ -14,7 +14,13 @@ from fastrec.data.packed import pack
 OTHER_MARK = {".": ",", ",": "."}
 _SPACES = r" '\x{a0}\x{2019}\x{202f}"  # which only ever part thousands
 _PLAIN_BYTES = b"0123456789.eE+-"
-_WHOLE = r"^-?\d+$"
+_CANONICAL_STEPS = [
+    (r"^\+", ""),
+    (r"^(-?)\.", r"\10."),
+    (r"\.0*$", ""),
+    (r"^([^eE]*\.\d*[1-9])0+$", r"\1"),
+    (r"^-0$", "0"),
+]
 _EXPONENT = r"^[-+]?\d+(?:\.\d*[eE]\+?|[eE]\+)\d{1,3}$"  # not 12e3, which may be a hexadecimal id
 
 
@@ -129,17 +135,19 @@ def number_like(texts: pa.Array) -> np.ndarray:
     return matching(texts, _NUMBER_LIKE) & ~matching(texts, _VERSION)
 
 
-def canonical(numbers: Numbers) -> pa.Array:
-    """One spelling for each number: 101 for 101.000, +101 and 1.01E+2. Leading zeros stay."""
+def canonical(numbers: Numbers, may_be_hexadecimal: bool = True) -> pa.Array:
+    """One spelling for each number: 101 for 101.000, +101 and 1.01E+2. Leading zeros stay, and so
+    does 12e3 if it `may_be_hexadecimal`."""
     plain = numbers.plain
-    if not has_bytes(plain, b".+"):
+    if not has_bytes(plain, b".+-" if may_be_hexadecimal else b".+-eE"):
         return plain
-    odd = np.isfinite(numbers.values) & ~matching(plain, _WHOLE)
+    odd = np.isfinite(numbers.values) & ~matching(plain, r"^(?:\d+|-0*[1-9]\d*)$")
     texts = plain.filter(odd)
-    scientific = matching(texts, r"[.+].*[eE]|[eE][-+]") & ~matching(texts, r"[eE][-+]?\d{3}")
+    scientific = matching(texts, r"[.+].*[eE]|[eE][-+]" if may_be_hexadecimal else "[eE]")
+    scientific &= ~matching(texts, r"[eE][-+]?\d{3}")
     expanded = [f"{decimal.Decimal(x):f}" for x in texts.filter(scientific).to_pylist()]
     texts = replaced(texts, scientific, expanded)
-    for pattern, kept in ((r"^\+", ""), (r"\.0*$", ""), (r"^([^eE]*\.\d*[1-9])0+$", r"\1")):
+    for pattern, kept in _CANONICAL_STEPS:
         texts = pc.replace_substring_regex(texts, pattern, kept)
     return replaced(plain, odd, texts)
 
@@ -153,7 +161,9 @@ def rounded(cells: Cells, numbers: Numbers) -> np.ndarray:
         return np.zeros(len(size), bool)
     found = (size >= 2**53) & matching(numbers.plain, rf"^[-+]?\d+\.0*$|{_EXPONENT}")
     scientific = matching(numbers.plain, _EXPONENT)
-    mantissas = pc.replace_substring_regex(numbers.plain.filter(scientific), r"[eE].*|[-+.]", "")
+    mantissas = pc.replace_substring_regex(
+        numbers.plain.filter(scientific), r"[0.]*[eE].*|[-+.]", ""
+    )
     digits, size = pc.binary_length(mantissas).to_numpy(), size[scientific]
     # R writes an exact 100000 as 1e+05, and a spreadsheet shortens numbers from 12 digits on.
     is_short = size >= 10.0 ** np.minimum(digits, 300)

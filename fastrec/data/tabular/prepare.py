@@ -73,11 +73,13 @@ def rows_to_score(
 ) -> tuple[encode.StoredRows, dict[str, float], list[str]]:
     """The rows, the columns with many unseen values, and notes. Only a `label` gives targets."""
     request = _request(files, label, encoding)
+    dormant = {field.column for field in encoding.fields if field.dormant}
+    request = dataclasses.replace(request, expected=set(request.expected) - dormant)
     dataset = Dataset(
         data, dataclasses.replace(request, only_expected=True, keep_empty_rows=label is None)
     )
     targets = None
-    if len(dataset):
+    if len(dataset) or dataset.source.header:
         encode.check_columns(dataset, encoding)
     if label is not None:
         if not len(dataset):
@@ -138,6 +140,8 @@ def prepare(
         encoding = _new_encoding(dataset, options, roles, label, training, targets)
     else:
         encoding = known
+        if known.matrix_width and (width := dataset.source.matrix_width):  # it may gain columns
+            encoding = dataclasses.replace(known, matrix_width=max(width, known.matrix_width))
         encode.check_columns(dataset, encoding)
         if learn:
             encoding, before = _grown_encoding(dataset, options, encoding, training)
@@ -164,12 +168,12 @@ def _new_encoding(
     """A handful of rows cannot show a column to be useless, so it keeps them all."""
     fields = _with_min_count(schema.infer_fields(dataset, roles, training, targets), options)
     fields, _ = learning.learn_fields(dataset, fields, training, is_new=True)
-    rows = int(training.sum())
-    useless = learning.useless_columns(fields, rows) if len(dataset) >= HANDFUL else {}
-    fields = [field for field in fields if field.column not in useless]
-    learning.expect_something_to_learn(dataset, fields, useless)
-    with_fields = {field.column for field in fields} | useless.keys()
-    empty = [x for x in dataset.names if x not in with_fields and roles.get(x) not in schema.UNUSED]
+    if len(dataset) >= HANDFUL:
+        rows = int(training.sum())
+        fields = [learning.with_dormancy(field, rows) for field in fields]
+    learning.expect_something_to_learn(dataset, fields)
+    used = {field.column for field in fields}
+    empty = [x for x in dataset.names if x not in used and roles.get(x) not in schema.UNUSED]
     given, header = dataset.options.columns, dataset.source.header
     is_named = given and (header is None or not header.written)
     return Encoding(
@@ -178,17 +182,18 @@ def _new_encoding(
         widths=[],
         cuts=dataset.source.cuts,
         columns=listed_names(given) if given and is_named else None,
-        dropped=useless | dict.fromkeys(empty, "it is empty in training"),
+        matrix_width=dataset.source.matrix_width,
+        empty_columns=empty,
     )
 
 
 def _grown_encoding(
     dataset: Dataset, options: Columns, known: Encoding, training: np.ndarray
 ) -> tuple[Encoding, list[np.ndarray]]:
-    if len(dataset) >= HANDFUL:
-        learning.expect_something_to_learn(dataset, known.fields, {})
     fields = _with_min_count(known.fields, options)
     fields, before = learning.learn_fields(dataset, fields, training, is_new=False)
+    if len(dataset) >= HANDFUL:
+        learning.expect_something_to_learn(dataset, fields)
     return dataclasses.replace(known, fields=fields), before
 
 

@@ -15,14 +15,16 @@ def describe_columns(
     treated = {label: f"the label: {encoding.label.task}{why}"}
     treated |= {fields[0].column: _describe(fields) for fields in by_column(encoding.fields)}
     for key in dataset.names:
-        if key in encoding.dropped:
-            treated.setdefault(key, f"ignored: {encoding.dropped[key]}")
+        if key in encoding.empty_columns:
+            treated.setdefault(key, "ignored: it is empty in training")
         treated.setdefault(key, "the time to split by" if key == time else "ignored")
     return {dataset.names.get(key, key): how for key, how in treated.items()}
 
 
 def _describe(fields: list[Field]) -> str:
     first = fields[0]
+    if first.dormant:
+        return f"ignored: {first.describe()}"
     if first.position is not None:
         described = f"vectors of {plural(len(fields), 'number')}, each in buckets"
     else:
@@ -31,7 +33,10 @@ def _describe(fields: list[Field]) -> str:
         trend = "its trend has a field too" if len(parts) > 1 else ""
         described = "; ".join(filter(None, [*parts[:1], trend, cycles]))
     if words := first.reading.placeholders:
-        described += f"; empty where it has {' or '.join(map(repr, words))}"
+        what = (
+            "an id of its own for" if first.reading.placeholders_have_ids else "empty where it has"
+        )
+        described += f"; {what} {' and '.join(map(repr, words))}"
     return described + ("; shares a field with other sparse columns" if first.pooled else "")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastrec.data.io.cells import Cells, dictionary_encoded, has_bytes, matching
+from fastrec.data.io.cells import NUMBER_TYPES, Cells, dictionary_encoded, has_bytes, matching
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.tabular import numbers
 from fastrec.data.tabular.fields import Reading
@@ -68,6 +68,10 @@ def find_marks(dataset: Dataset, column: str, reading: Reading, sample: Cells) -
     def if_used(mark: str, cells: pa.Array) -> str:
         return mark if mark and pc.any(pc.match_substring(cells, mark)).as_py() else ""
 
+    with_marks = matching(texts, "[.,]")
+    is_assumed = marks == numbers.Marks(".") and sample.declared not in NUMBER_TYPES
+    is_assumed &= bool(numbers.either_style(texts)[with_marks].all())
+    reading = dataclasses.replace(reading, assumed_decimal=is_assumed)
     thousands = if_used(marks.thousands, texts.filter(np.isfinite(values)))
     return dataclasses.replace(
         reading, decimal=if_used(marks.decimal, telling), thousands=thousands

@@ -11,16 +11,10 @@ import pyarrow.compute as pc
 from fastrec.data.io.cells import matching, replaced
 from fastrec.data.packed import pack
 
-# These are missing values, unless training shows them to be something else: NA may be Namibia.
-DOUBTFUL_MISSING = ["NA", "na", "None", "none", "NONE", "Nan", "Null", "-", "?"]
-MISSING = [
-    *DOUBTFUL_MISSING,
-    *("", "null", "NULL", "(null)", "nan", "NaN", "NAN", "-nan", "NaT", "\\N"),
-    *("n/a", "N/A", "#N/A", "#NA", "<NA>", "<na>"),
-]
-# Likewise, version 1.10 may be another than version 1.1, and +49 a dialling code.
+# Version 1.10 may be another than version 1.1, and +49 a dialling code.
 DOUBTFUL_NUMBER = r"^\d+\.\d*[1-9]0+$|^\+\d"
 _WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
+TRUE_WORDS, FALSE_WORDS = ["true", "t", "yes", "y"], ["false", "f", "no", "n"]
 _TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 # Format version 1 evened out these spellings alone, and its vocabularies hold the results.
@@ -59,6 +53,14 @@ def canonical_words(texts: pa.Array) -> pa.Array:
     accented = ~pc.string_is_ascii(texts).to_numpy(zero_copy_only=False)
     composed = [unicodedata.normalize("NFC", x) for x in texts.filter(accented).to_pylist()]
     return replaced(texts, accented, composed)
+
+
+def as_truths(keys: pa.Array) -> pa.Array:
+    """Spells 1, yes, t and the like as true, and their opposites as false."""
+    lower = pc.utf8_lower(keys)
+    for words in ([*TRUE_WORDS, "1"], [*FALSE_WORDS, "0"]):
+        keys = pc.if_else(among(lower, words), words[0], keys)
+    return keys
 
 
 def as_version_1(texts: pa.Array) -> pa.Array:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastrec.data.io.cells import NUMBER_TYPES, Cells, blank, has_bytes, matching, replaced
+from fastrec.data.io.cells import MISSING, NUMBER_TYPES, Cells, blank, has_bytes, matching, replaced
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.messages import option
 from fastrec.data.tabular import lists, numbers, spelling, times
@@ -27,6 +27,7 @@ class Values:
     keys: pa.Array | None = None  # one spelling for each value, and "" for a missing one
     numbers: np.ndarray | None = None  # NaN where there is none; an instant is in seconds
     problems: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # by explanation
+    placeholders: np.ndarray | None = None  # a placeholder's index if it has an id, and else -1
 
 
 class ColumnReader:
@@ -105,20 +106,26 @@ class ColumnReader:
         problems = {_ambiguous_number(): parsed.ambiguous}
         if self.reading.ids:
             problems[_rounded_id()] = numbers.rounded(cells, parsed)
+        if self.reading.assumed_decimal and not self.dataset.options.decimal:
+            problems[_assumed_decimal()] = matching(cells.texts, r"^-?\d{4,}$")
         keys = None
         if with_keys:
-            keys = _emptied(spelling.canonical_words(numbers.canonical(parsed)), missing)
+            keys = numbers.canonical(parsed, may_be_hexadecimal=False)
+            keys = _emptied(spelling.canonical_words(keys), missing)
             if words.any() and not self.reading.strict:
                 words &= numbers.number_like(cells.texts)
+            elif words.any():  # a code like T8H1N is no mistake
+                words &= numbers.number_like(cells.texts) | ~matching(cells.texts, r"\d")
         problems[f"expected a number without a unit{_or_else_categories()}"] = words
-        return Values(cells, keys, parsed.values, problems)
+        return Values(cells, keys, parsed.values, problems, self._placeholders(cells.texts))
 
     def _times(self, cells: Cells, with_keys: bool) -> Values:
         seconds, ambiguous = self.parse_times(cells.texts)
         unread = np.isnan(seconds) & ~self._missing(cells.texts, seconds)
         expected = f"expected a time like 2024-01-31 09:30{_or_else_categories()}"
         problems = {_ambiguous_date(): ambiguous, expected: unread}
-        return Values(cells, times.canonical(seconds) if with_keys else None, seconds, problems)
+        keys = times.canonical(seconds) if with_keys else None
+        return Values(cells, keys, seconds, problems, self._placeholders(cells.texts))
 
     def _categories(self, cells: Cells) -> Values:
         texts, reading = cells.texts, self.reading
@@ -144,13 +151,20 @@ class ColumnReader:
             for why, bad in found.items():
                 problems[why] = marked.copy()
                 problems[why][marked] = bad
-        keys = _emptied(keys, spelling.among(texts, spelling.MISSING))
+        keys = _emptied(keys, spelling.among(texts, MISSING))
+        keys = spelling.as_truths(keys) if reading.truths else keys
         verbatim = spelling.among(texts, reading.verbatim)
         return Values(cells, replaced(keys, verbatim, texts.filter(verbatim)), None, problems)
 
+    def _placeholders(self, texts: pa.Array) -> np.ndarray | None:
+        if not self.reading.placeholders_have_ids:
+            return None
+        words = pa.array(self.reading.placeholders, texts.type)
+        return pc.index_in(pc.utf8_lower(texts), words).fill_null(-1).to_numpy()
+
     def _missing(self, texts: pa.Array, values: np.ndarray) -> np.ndarray:
         missing = np.isnan(values)
-        words = [word.lower() for word in (*spelling.MISSING, *self.reading.placeholders)]
+        words = [word.lower() for word in (*MISSING, *self.reading.placeholders)]
         missing[missing] = spelling.among(pc.utf8_lower(texts.filter(missing)), words)
         return missing
 
@@ -191,6 +205,13 @@ def _ambiguous_number() -> str:
     return (
         "the mark may be a decimal mark or a thousands separator. Name the file's decimal mark "
         f"with {option('decimal', '.')} or {option('decimal', ',')}"
+    )
+
+
+def _assumed_decimal() -> str:
+    return (
+        "training had only numbers like 8.123, and took the point for a decimal point. If it was, "
+        f"give {option('decimal', '.')}; if not, train again with {option('decimal', ',')}"
     )
 
 

@@ -24,7 +24,7 @@ def digest(dataset: Dataset) -> int:
             rows = None if cells.rows is None else cells.rows.astype(np.int64)
             codes = cells.codes.astype(np.min_scalar_type(len(cells.texts)))
             own = checksum(*pack(as_version_1(cells.texts)), codes, rows, cells.weights)
-            sums.append((key, own))
+            sums.append((" ".join(dataset.names[key].split()).casefold(), own))
         total = zlib.crc32(repr(sorted(sums)).encode(), total)
     return total
 

@@ -17,6 +17,7 @@ from fastrec.data.tabular.fields import EMPTY, FIRST_VALUE, RARE, UNSEEN, Field,
 from fastrec.data.tabular.values import Values
 
 LEAST_GATHERED = 1 << 18
+LONGEST_SEEN_ONCE = 256  # bytes; a longer text that came once is prose, and is not kept
 
 
 def _summed(keys: list[pa.Array], counts: list[np.ndarray]) -> tuple[pa.Array, np.ndarray]:
@@ -48,7 +49,8 @@ def learn(field: Field, blocks: Iterable[tuple[Values, np.ndarray]]) -> tuple[Fi
     promoted = Vocabulary(*pack(merged.take(new)), ids[new], totals[new])
     ids[(ids == UNSEEN) & (totals > 1)] = RARE
     ids[new] = field.size + np.arange(len(new))
-    order = np.argsort(ids == UNSEEN, kind="stable")
+    is_short = np.diff(pack(merged)[1]) <= LONGEST_SEEN_ONCE
+    order = np.append(np.flatnonzero(ids != UNSEEN), np.flatnonzero((ids == UNSEEN) & is_short))
     vocabulary = Vocabulary(*pack(merged.take(order)), ids[order], totals[order])
     return dataclasses.replace(field, vocabulary=vocabulary), promoted
 
