@@ -14,6 +14,7 @@ from fastrec.models import DeepCoNN
 from fastrec.train.scoring import in_eval_mode
 
 ENCODING_BATCH = 4096  # documents at a time; the more, the fewer times each word is projected
+_ADDING = threading.Lock()  # one for all recommenders, so that they can be pickled
 
 
 class Recommender:
@@ -25,7 +26,6 @@ class Recommender:
 
     def __init__(self, model: DeepCoNN, corpus: Library) -> None:
         self.model, self.corpus = in_eval_mode(model), corpus
-        self._adding = threading.Lock()
         self.users, self.items = dict(corpus.users), dict(corpus.items)
         self._item_names = list(self.items)
         self.user_vectors = self._encode_all(self.model.encode_users, corpus.user_documents)
@@ -51,7 +51,7 @@ class Recommender:
 
     def add_users(self, texts: dict[str, str]) -> None:
         """Makes new users known by their text alone: a name for each, and what they wrote."""
-        with self._adding:
+        with _ADDING:
             ids = self._new_ids(self.users, texts, "user")
             vectors = self._encode_texts(self.model.encode_users, list(texts.values()))
             self.user_vectors = torch.cat([self.user_vectors, vectors])
@@ -59,7 +59,7 @@ class Recommender:
 
     def add_items(self, texts: dict[str, str]) -> None:
         """Makes new items known by their text alone: a name for each, and its reviews."""
-        with self._adding:
+        with _ADDING:
             ids = self._new_ids(self.items, texts, "item")
             vectors = self._encode_texts(self.model.encode_items, list(texts.values()))
             self._item_names += texts

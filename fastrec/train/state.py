@@ -73,11 +73,11 @@ def _load_optimizer(trainer: Trainer, stored: Tensors, growth: Growth) -> None:
 
 
 def field_growth(model: nn.Module, sizes: list[int], before: list[np.ndarray]) -> Growth:
-    """Each field had `sizes` ids. A new one starts as the rare or unseen id that its value had
-    `before`, so that growing alone changes no score."""
-    starts, fields = np.cumsum([0, *sizes]), list(zip(sizes, before, strict=True))
-    rows = [start + np.append(np.arange(n), new) for start, (n, new) in zip(starts, fields)]  # noqa: B905
-    old = [np.arange(n + len(new)) < n for n, new in fields]
+    """Each field had `sizes` ids. Each id starts as the one that its values had `before`, so that
+    growing alone changes no score."""
+    starts = np.cumsum([0, *sizes[:-1]])
+    rows = [start + own for start, own in zip(starts, before, strict=True)]
+    old = [own == np.arange(len(own)) for own in before]
     moves = torch.from_numpy(np.concatenate(rows)), torch.from_numpy(np.concatenate(old))
     tables = (name for name, module in model.named_modules() if isinstance(module, FieldEmbedding))
     return {f"{name}.weight": moves for name in tables}

@@ -107,8 +107,8 @@ def train(run: Run, source: Any, validation: Any, test: Any) -> Result:
     known = _encoding(run.saved) if run.saved else None
     data = _data(run, known, source, validation, test)
     detail = f"; {plural(len(data.sizes), 'field')}"
-    if run.origin:
-        detail += f"; {plural(sum(map(len, data.before)), 'new value')}"
+    if run.origin and known:
+        detail += f"; {plural(sum(data.sizes) - sum(known.sizes), 'new value')}"
     run.introduce(data, [len(data.train), len(data.validation), len(data.test)], detail)
     settings, encoding = run.settings(data.train, data.validation), data.encoding
     torch.manual_seed(run.seed)

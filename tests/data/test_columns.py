@@ -176,6 +176,14 @@ def test_an_object_gives_its_members(tmp_path):
         model.predict([{"user": "{'os': 'a'}"}])
 
 
+def test_a_key_may_hold_values_in_one_file_and_objects_in_another(tmp_path):
+    parts = []
+    for name, value in (("a", "x"), ("b", {"k": 1})):
+        lines = (json.dumps({"label": n % 2, "o": value}) for n in range(100))
+        parts.append(save(tmp_path / name, "\n".join(lines)))
+    assert [column for column, _ in fields(encoded(parts))] == ["o", "o.k"]
+
+
 def test_times_give_the_hour_and_the_weekday():
     start = np.datetime64("2024-01-01T00:00:00")  # a Monday
     times = start + np.sort(DRAW.integers(14 * 86400, size=1000))
@@ -264,5 +272,7 @@ def test_the_separator_is_stored_with_the_model():
     model = train("fm", rows, multi="genre", epochs=1).model
     listed = model.predict({"genre": [["Film Noir"], ["Film Noir", "War"]]})
     assert model.predict({"genre": ["Film Noir", "Film Noir^War"]}).tolist() == listed.tolist()
+    mixed = model.predict({"genre": [["Film Noir"], "Film Noir^War"]})
+    assert mixed.tolist() == listed.tolist()
     other = model.predict({"genre": ["Film Noir", "Film Noir/War"]}, list_separator="/")
     assert other.tolist() == listed.tolist()

@@ -38,7 +38,7 @@ def test_each_column_is_told_by_its_values():
     ]
     assert (found["label"], found["nothing"]) == (
         "the label: clicks",
-        "ignored: it is empty in training",
+        "ignored: it had no values when the model was made",
     )
     options = {"numeric": "AGE,user_id", "categorical": ["share"], "ignore": ["views", "postal"]}
     found = kinds(encoded(table, **options))

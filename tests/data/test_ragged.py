@@ -10,7 +10,7 @@ import torch
 from fastrec.data import DataError
 from fastrec.data.ragged import RaggedFileRows
 from fastrec.nn import FieldEmbedding
-from fastrec.train import train
+from fastrec.train import load, train
 from tests.data.tables import encoded, labelled, save, uneven_rows
 from tests.train.runs import TABLE_MODELS
 
@@ -75,10 +75,10 @@ def test_a_long_list_widens_only_its_own_field():
 def test_many_sparse_keys_share_one_field(tmp_path):
     rows = [{f"k{n % 200}": 1, "label": n % 2} for n in range(4000)]
     path = save(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows)))
-    result = train("fm", path, epochs=2, batch_size=64)
+    result = train("fm", path, epochs=2, batch_size=64, out=tmp_path / "m")
     assert result.model.encoding.widths == [1]
     assert result.report["test"]["auc"] > 0.99
-    low, high = result.model.predict([{"k0": 1}, {"k1": 1, "other": 5}])
+    low, high = load(tmp_path / "m").predict([{"k0": 1}, {"k1": 1, "other": 5}])
     assert low < 0.5 < high
 
 

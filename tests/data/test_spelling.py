@@ -148,7 +148,7 @@ def test_typed_numbers_are_not_read_as_text():
         assert model.predict({"x": column}).tolist() == expected
 
 
-@pytest.mark.parametrize("trained", [(True, False), (1, 0), ("t", "f")])
+@pytest.mark.parametrize("trained", [(True, False), (1, 0), ("t", "f"), ("1", "0", "True", "no")])
 def test_true_and_false_in_every_spelling(trained):
     model = train("fm", labelled(member=list(trained) * 50), epochs=1).model
     scores = model.predict({"member": ["TRUE", "1", "1.0", "t", "Yes", "false", "0", "N", ""]})

@@ -66,6 +66,21 @@ def test_a_column_without_frequent_values_is_used_once_it_has_some(tmp_path, wra
     assert train("fm", later, **options, epochs=3).model.evaluate(later)["test"]["auc"] == 1
 
 
+def test_taking_up_a_column_alone_changes_no_score(tmp_path):
+    first = labelled(item=[f"i{n}" for n in range(200)], word=["a", "b"] * 100)
+    model = train("deepfm", first, epochs=2, out=tmp_path / "m").model
+    later = labelled(item=["new"] * 100, word=["a"] * 100)
+    grown = train("deepfm", later, start=tmp_path / "m", learning_rate=0, epochs=1).model
+    rows = {"item": ["new", "never", None], "word": ["a"] * 3}
+    assert grown.encoding.sizes != model.encoding.sizes
+    assert grown.predict(rows) == pytest.approx(model.predict(rows), abs=1e-6)
+
+
+def test_a_vector_in_another_order_is_no_repeat():
+    rows, test = (labelled(v=[vector] * 100) for vector in ([0.5, 0.25], [0.25, 0.5]))
+    assert "repeats" not in train("fm", rows, test=test, epochs=1).report
+
+
 def test_an_update_refuses_what_a_new_run_does_unless_it_is_a_handful(tmp_path):
     for name in ("m", "copy"):
         train("fm", labelled(user=["a", "b"] * 50), epochs=1, out=tmp_path / name)

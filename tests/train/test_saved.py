@@ -207,3 +207,32 @@ def test_parts_that_do_not_fit_are_refused(model):
         writer.write({names[name]: content for name, content in files.items()})
     with pytest.raises(ModelError, match="damaged: its parts do not fit"):
         load(model)
+
+
+def test_every_kind_of_column_is_saved_loaded_and_trained_on(tmp_path):
+    draw = np.random.default_rng(0)
+
+    def some(*values):
+        return [values[n] for n in draw.integers(len(values), size=400)]
+
+    seconds = 1_700_000_000 + draw.integers(10**7, size=400)
+    rows = {
+        "label": np.where(seconds % 86400 > 40_000, "go", "stay"),
+        "unix": seconds,
+        "time": seconds.astype("datetime64[s]"),
+        "day": some("13/01/2024", "01/03/2024", "never"),
+        "word": some("NA", "", "a"),
+        "member": some(True, False),
+        "price": some("free", "", *(f"{n}.234,5" for n in range(1, 40))),
+        "latitude": some("52.520", "48.137"),
+        "user": some(*range(9)),
+        "tags": some(["a", "b"], [], ["c"] * 70),
+        "vector": draw.normal(size=(400, 2)),
+        "device": some({"os": "a"}, None),
+        "order": [f"order-{n}" for n in range(400)],
+        "nothing": [None] * 400,
+    }
+    trained = train("deepfm", rows, positive="go", epochs=1, out=tmp_path / "a").model
+    assert load(tmp_path / "a").predict(rows).tolist() == trained.predict(rows).tolist()
+    train("deepfm", rows, start=tmp_path / "a", learning_rate=0, epochs=1, out=tmp_path / "b")
+    assert load(tmp_path / "b").predict(rows) == pytest.approx(trained.predict(rows), abs=1e-6)

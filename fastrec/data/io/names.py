@@ -29,6 +29,7 @@ class ColumnNames:
         self._source, self._only_expected, self._skipped = source, only_expected, skipped
         self._expected = {name for key in expected for name in with_parents(key)}
         self._read = set[str]()
+        self.with_values = set[str]()
         self._objects = set[str]()
 
     def select(self, names: Iterable[object]) -> dict[str, int]:
@@ -55,8 +56,10 @@ class ColumnNames:
         return places
 
     def note_object(self, key: str) -> None:
-        """Takes an object off the list, since its members stand for it."""
-        self.written.pop(key, None)
+        """Takes an object off the list, since its members stand for it; unless other rows had
+        plain values there."""
+        if key not in self.with_values:
+            self.written.pop(key, None)
         self._objects.add(key)
 
     def is_object(self, key: str) -> bool:

@@ -80,6 +80,8 @@ class Converter:
                     if not len(column.values):
                         self.names.note_object(key)
                         continue
+            if getattr(column.values, "type", None) != pa.null():
+                self.names.with_values.add(key)
             yield key, column
 
 

@@ -161,7 +161,7 @@ def _block_entries(
 
     def next_block(number: int) -> tuple[list[Entries], tuple | None]:
         values, entries = next(columns[number])
-        hashes = repeats.cell_hashes(groups[number][0].column, values) if with_hashes else None
+        hashes = repeats.cell_hashes(groups[number][0], values) if with_hashes else None
         return list(map(scaled, groups[number], entries)), hashes
 
     for span in dataset.spans:

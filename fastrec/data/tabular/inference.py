@@ -93,11 +93,14 @@ class ColumnInference:
         return self._number_fields(parsed, bool(has_fractions))
 
     def _has_truths(self, parsed: numbers.Numbers) -> bool:
-        """Whether the column has one spelling of true, one of false, and nothing else."""
+        """Whether the column has true and false, and nothing else. Four letters are categories."""
         if self.filled.sum() > MOST_TRUTH_SPELLINGS:
             return False
         words = pc.unique(pc.utf8_lower(numbers.canonical(parsed).filter(self.filled)))
-        return sorted(spelling.as_truths(words).to_pylist()) == ["false", "true"]
+        letters = matching(words, "^[a-z]$").sum()
+        return set(spelling.as_truths(words).to_pylist()) == {"false", "true"} and bool(
+            letters <= 2
+        )
 
     def _has_versions(self, parsed: numbers.Numbers) -> bool:
         """Whether a few values include both 3.1 and 3.10, as no program's numbers would."""

@@ -19,21 +19,24 @@ from fastrec.data.threads import in_threads
 def learn_fields(
     dataset: Dataset, fields: list[Field], training: np.ndarray, is_new: bool
 ) -> tuple[list[Field], list[np.ndarray]]:
-    """The fields with their new ids; and for each new id, the id that its value had before."""
+    """The fields with their new ids; and for each id of each, the id that its values had before."""
 
     def learn(field: Field) -> tuple[Field, np.ndarray]:
+        before = np.arange(field.size)
         if not field.has_vocabulary:
-            return field, np.zeros(0, np.int32)
+            return field, before
         blocks = ColumnReader(dataset, field.column, field.reading).values(with_keys=True)
         chosen = (training[span] for span in dataset.spans)
         field, promoted = vocabulary.learn(field, zip(blocks, chosen, strict=True))
-        before = promoted.ids if is_new else _earlier_ids(dataset, field, promoted)
-        if field.dormant and len(before):
+        before = np.append(
+            before, promoted.ids if is_new else _earlier_ids(dataset, field, promoted)
+        )
+        if field.dormant and len(promoted.ids):
             field, before = dataclasses.replace(field, dormant=False), np.full_like(before, EMPTY)
         if field.kind == "entries" and is_new:
             field = dataclasses.replace(field, scales=_scales(dataset, field, training))
         elif field.scales is not None:  # so that a new id alone changes no score
-            field = dataclasses.replace(field, scales=np.append(field.scales, field.scales[before]))
+            field = dataclasses.replace(field, scales=field.scales[before])
         return field, before
 
     learned = in_threads(learn, fields, dataset.mean_entries)

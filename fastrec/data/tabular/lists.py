@@ -50,27 +50,28 @@ def possible_separators(texts: pa.Array) -> list[str]:
 
 
 def split(cells: Cells, separator: str, literals: bool = True) -> Cells:
-    """An entry for each value. Cells that came as lists are left as they are."""
-    if cells.listed and literals:
-        return cells
+    """An entry for each value. Text among typed lists is split as it would be alone."""
     texts = cells.texts
+    if cells.listed and not has_bytes(texts, separator.encode() + b"[{("):
+        return cells
     if separator == " ":
         lists = pc.utf8_split_whitespace(texts)
     else:
         lists = pc.split_pattern(texts, separator)
     counts, values = pc.list_value_length(lists).to_numpy(), lists.flatten()
     starts = np.cumsum(counts) - counts
-    counts = np.where(blank(texts), 0, counts)
+    counts = np.where(blank(texts) & (not cells.listed), 0, counts)
     if literals and (literal := is_literal(texts)).any():
         items = [_items(text) for text in texts.filter(literal).to_pylist()]
         counts[literal] = list(map(len, items))
         starts[literal] = len(values) + np.cumsum(counts[literal]) - counts[literal]
         encoded = [item.encode(errors="ignore") for item in itertools.chain.from_iterable(items)]
         values = pa.concat_arrays([values, pa.array(encoded, values.type)])
+    declared = cells.declared if cells.listed else ""  # a type of the elements, not of a text
     used = Cells.of(values.take(ranges(starts, counts)))
     entries = ranges((np.cumsum(counts) - counts)[cells.codes], counts[cells.codes])
     rows = np.repeat(cells.entry_rows(), counts[cells.codes])
-    return Cells(used.texts, used.codes[entries], rows, listed=True)
+    return Cells(used.texts, used.codes[entries], rows, declared=declared, listed=True)
 
 
 def _items(literal: str) -> list[str]:

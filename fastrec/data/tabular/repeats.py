@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from fastrec.data.arrays import ranges
+from fastrec.data.arrays import positions_in_row, ranges
 from fastrec.data.io.cells import blank
 from fastrec.data.packed import pack
 from fastrec.data.scratch import Scratch
+from fastrec.data.tabular.fields import Field
 from fastrec.data.tabular.splits import Repeats
 from fastrec.data.tabular.values import Values
 
@@ -53,7 +54,7 @@ def _text_hashes(texts: pa.Array) -> np.ndarray:
     return hashes
 
 
-def cell_hashes(column: str, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
+def cell_hashes(field: Field, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
     """A term of its row's hash for each entry, and the entries' rows. An empty cell gives 0."""
     if values.keys is not None:
         bits = _text_hashes(values.keys)
@@ -61,10 +62,12 @@ def cell_hashes(column: str, values: Values) -> tuple[np.ndarray, np.ndarray | N
     else:
         assert values.numbers is not None
         bits, is_empty = (values.numbers + 0.0).view(np.uint64), np.isnan(values.numbers)
-    salt = _mixed(np.array([zlib.crc32(column.encode())], np.uint64))
+    salt = _mixed(np.array([zlib.crc32(field.column.encode())], np.uint64))
     hashes = _mixed(_mixed(bits) + salt)
     hashes[is_empty] = 0
     hashes = hashes.take(values.cells.codes)
+    if field.position is not None:  # in a vector, the order matters
+        hashes = _mixed(hashes + positions_in_row(values.cells.entry_rows()).astype(np.uint64))
     if values.cells.weights is not None:
         hashes = _mixed(hashes + values.cells.weights.view(np.uint32))
     return hashes, values.cells.rows

@@ -16,7 +16,7 @@ def describe_columns(
     treated |= {fields[0].column: _describe(fields) for fields in by_column(encoding.fields)}
     for key in dataset.names:
         if key in encoding.empty_columns:
-            treated.setdefault(key, "ignored: it is empty in training")
+            treated.setdefault(key, "ignored: it had no values when the model was made")
         treated.setdefault(key, "the time to split by" if key == time else "ignored")
     return {dataset.names.get(key, key): how for key, how in treated.items()}
 

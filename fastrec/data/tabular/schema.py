@@ -67,7 +67,7 @@ def infer_fields(
         return ColumnInference(dataset, key, roles.get(key), sample, targets).fields(), filled
 
     found = in_threads(infer, sorted(used, key=natural_order), dataset.mean_entries)
-    is_sparse = [bool(fields) and filled < SPARSE_SHARE for fields, filled in found]
+    is_sparse = [bool(fields and filled < SPARSE_SHARE) for fields, filled in found]
     if sum(is_sparse) <= MOST_SPARSE_COLUMNS:
         is_sparse = [False] * len(found)
     fields = [
