@@ -1,11 +1,15 @@
 """Works on several columns at once. Arrow and NumPy release the GIL, so threads are enough."""
 
+import contextlib
 import contextvars
+import ctypes
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+
+import pyarrow as pa
 
 MOST_THREADS = 8
 LEAST_ENTRIES = 10_000  # with fewer, handing out the work takes longer than doing it
@@ -38,3 +42,11 @@ def prefetched(items: Iterator[Item]) -> Iterator[Item]:
             coming = pool.submit(context.run, take)
             yield ahead.pop()
             ahead = coming.result()
+
+
+def release_memory() -> None:
+    """Returns to the system what worker threads have freed, since the allocators would keep it
+    for those threads, where training cannot use it."""
+    pa.default_memory_pool().release_unused()
+    with contextlib.suppress(AttributeError):  # only glibc has this call
+        ctypes.CDLL(None).malloc_trim(0)

@@ -121,7 +121,10 @@ def train(run: Run, source: Any, validation: Any, test: Any) -> Result:
     trainer = trainer_of(model, encoding, settings)
     run.config["encoding"], arrays = encoding.stored()
     if run.out:
-        run.contents["vocabulary.safetensors"] = {k: torch.tensor(v) for k, v in arrays.items()}
+        run.contents["vocabulary.safetensors"] = {
+            name: torch.from_numpy(np.require(array, requirements="W"))
+            for name, array in arrays.items()
+        }
     sizes = [field.size for field in (known or encoding).fields]
     run.fit(
         trainer,

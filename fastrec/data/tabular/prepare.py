@@ -20,6 +20,7 @@ from fastrec.data.tabular import encode, labels, learning, presets, repeats, rep
 from fastrec.data.tabular.fields import Encoding, Field, Label
 from fastrec.data.tabular.splits import ClickData, Repeats
 from fastrec.data.tabular.values import split_times
+from fastrec.data.threads import release_memory
 
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
 
@@ -154,6 +155,7 @@ def prepare(
     encode.encode(dataset, encoding, into, parts, targets)
     for part, other in others.items():
         encode.encode(other, encoding, [into[part]], targets=_targets(other, column, label))
+    release_memory()
     return _described(dataset, others, encoding, into, before, column, named, time)
 
 
