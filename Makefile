@@ -15,7 +15,7 @@ build = $(BIN)/cmake -S . -B build/$(1) -G Ninja -DPython_EXECUTABLE=$(CURDIR)/$
 test_build = FASTREC_TEST_EXTENSION=$$(echo build/$(1)/_C*.so) $(PYTEST) \
 	-k "(avx or baseline) and not (compil $(2))" tests/ops tests/optim
 
-.PHONY: run test test-slow test-peers test-sanitized test-clang test-portability lint format
+.PHONY: run test test-interpreted test-slow test-peers test-sanitized test-clang test-portability lint format
 .PHONY: bench bench-report bench-steps bench-peers sweep gpu-check
 
 run: $(INSTALLED)  ## Train a PNN on a synthetic click log, then time the kernels
@@ -24,6 +24,9 @@ run: $(INSTALLED)  ## Train a PNN on a synthetic click log, then time the kernel
 
 test: $(INSTALLED)
 	$(PYTEST)
+
+test-interpreted: $(INSTALLED)  ## The Triton kernels' whole contract, in Triton's interpreter
+	$(PYTEST) -m 'interpreted and not slow'
 
 test-slow: $(INSTALLED)  ## Over 2^31 elements, and quality on real data over several seeds
 	$(BIN)/pytest -q -m slow

@@ -30,12 +30,17 @@ class Backend:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Triton's interpreter is slow, and sees bfloat16 as float32. `make gpu-check` runs these."""
+    """Triton's interpreter is slow, so the quick tests only hold its kernels to their formulas.
+
+    It also sees bfloat16 as float32, which is left to `make gpu-check`.
+    """
     for item in items:
         given = getattr(getattr(item, "callspec", None), "params", {})
         interpreted = "triton" in (given.get("backend"), given.get("kernel"))
         if interpreted and given.get("dtype") is torch.bfloat16:
             item.add_marker(pytest.mark.slow)
+        elif interpreted and item.originalname != "test_matches_a_literal_loop_over_pairs":
+            item.add_marker(pytest.mark.interpreted)
 
 
 @contextlib.contextmanager
