@@ -22,7 +22,7 @@ def source() -> str:
 @functools.cache
 def _real(path: Path) -> tuple[Tensor, int]:
     from fastrec.data.reviews import read_reviews
-    from fastrec.data.words import Vocabulary, tokenize
+    from fastrec.data.reviews.words import Vocabulary, tokenize
 
     texts = [tokenize(text) for text in read_reviews(path).texts]
     vocabulary = Vocabulary.of(texts, min_count=1)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from fastrec.data.options import Split
-from fastrec.data.reviews import Reviews
+from fastrec.data.reviews.reader import Reviews
 from fastrec.data.rows import Rows
 from fastrec.data.split import assign
 from fastrec.data.tabular.fields import FIRST_VALUE, Encoding, Field, Label, Vocabulary

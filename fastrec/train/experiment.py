@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastrec.data.corpus import Corpus
 from fastrec.data.messages import option
 from fastrec.data.reviews import Reviews
-from fastrec.data.vectors import random_vectors, read_vectors, train_vectors
+from fastrec.data.reviews.corpus import Corpus
+from fastrec.data.reviews.vectors import random_vectors, read_vectors, train_vectors
 from fastrec.models import DeepCoNN
 from fastrec.train import ratings
 from fastrec.train.loop import Trainer, Watcher, predict

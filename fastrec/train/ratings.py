@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from fastrec import optim
-from fastrec.data.corpus import Corpus, Library
+from fastrec.data.reviews.corpus import Corpus, Library
 from fastrec.data.rows import Rows
 from fastrec.models import DeepCoNN
 from fastrec.train.average import Average

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastrec.data.corpus import Library
-from fastrec.data.documents import Documents
-from fastrec.data.words import tokenize
+from fastrec.data.reviews.corpus import Library
+from fastrec.data.reviews.documents import Documents
+from fastrec.data.reviews.words import tokenize
 from fastrec.models import DeepCoNN
 from fastrec.train.scoring import in_eval_mode
 
@@ -82,7 +82,7 @@ class Recommender:
         """The names as a file's reader would spell them."""
         if all(name in ids for name in names):
             return names
-        from fastrec.data.review_names import canonical_names  # which needs Arrow
+        from fastrec.data.reviews.names import canonical_names  # which needs Arrow
 
         spelled = canonical_names(names, self.corpus.spelling)
         return [name if name in ids else other for name, other in zip(names, spelled, strict=True)]

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastrec.data.corpus import Library, tokenised
 from fastrec.data.messages import option, plural
 from fastrec.data.options import FileOptions, ReviewColumns, Split, listed_names
 from fastrec.data.reviews import Reviews, read_reviews
+from fastrec.data.reviews.corpus import Library, tokenised
 from fastrec.data.synthetic import synthetic_reviews
 from fastrec.models import DeepCoNN
 from fastrec.train import ratings, state

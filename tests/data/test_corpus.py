@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from fastrec.data import DataError
-from fastrec.data.corpus import Corpus
 from fastrec.data.reviews import Reviews
+from fastrec.data.reviews.corpus import Corpus
 
 
 def reviews_of(rows):

@@ -8,8 +8,8 @@ import pytest
 
 from fastrec.data import DataError
 from fastrec.data.reviews import read_reviews
-from fastrec.data.vectors import read_vectors
-from fastrec.data.words import Vocabulary, tokenize
+from fastrec.data.reviews.vectors import read_vectors
+from fastrec.data.reviews.words import Vocabulary, tokenize
 
 ROWS = [("007", "A", 5, 'Fine; "really",\nfine'), ("7", "12e3", 1.5, "很好"), ("7", "A", 3, "")]
 KEYS = {

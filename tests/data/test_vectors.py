@@ -15,8 +15,8 @@ from smart_open.compression import compression_wrapper
 
 from fastrec.data import DataError
 from fastrec.data.io.vectors import stream_vectors
-from fastrec.data.vectors import read_vectors
-from fastrec.data.words import Vocabulary
+from fastrec.data.reviews.vectors import read_vectors
+from fastrec.data.reviews.words import Vocabulary
 
 WORDS = ["route 66", "good", ". . .", "2024", "café", "no\xa0break", "", "bad"]
 VECTORS = np.random.default_rng(0).normal(size=(len(WORDS), 5)).astype(np.float32)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fastrec.data import DataError
-from fastrec.data.words import UNKNOWN, Vocabulary, fold
+from fastrec.data.reviews.words import UNKNOWN, Vocabulary, fold
 
 # Vectors from a small corpus crowd into a few directions. Each one's spread gets this power.
 EVENNESS = 0.3

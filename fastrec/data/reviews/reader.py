@@ -61,7 +61,7 @@ def read_reviews(
     from fastrec.data.io.cells import blank, column_key
     from fastrec.data.io.dataset import Dataset
     from fastrec.data.io.source import Request
-    from fastrec.data.review_names import read_names
+    from fastrec.data.reviews.names import read_names
     from fastrec.data.tabular import labels
     from fastrec.data.tabular.spelling import as_version_1
     from fastrec.data.tabular.values import split_times

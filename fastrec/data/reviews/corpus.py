@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from fastrec.data import DataError
-from fastrec.data.documents import Documents, TokenStore
 from fastrec.data.messages import plural
 from fastrec.data.options import Split
-from fastrec.data.reviews import Reviews
+from fastrec.data.reviews.documents import Documents, TokenStore
+from fastrec.data.reviews.reader import Reviews
+from fastrec.data.reviews.words import UNKNOWN, Vocabulary, tokenize
 from fastrec.data.rows import Rows
 from fastrec.data.split import HANDFUL, assign, settled
-from fastrec.data.words import UNKNOWN, Vocabulary, tokenize
 
 HELD_OUT_SHARE = 0.1  # for validation, and again for the test
 MIN_REVIEWS = 10
