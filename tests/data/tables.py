@@ -1,6 +1,7 @@
 """Small synthetic tables, and ways to save and encode them."""
 
 import csv
+import dataclasses
 import io
 import random
 
@@ -10,7 +11,6 @@ from fastrec.data.io.dataset import Dataset
 from fastrec.data.io.source import Request
 from fastrec.data.options import Columns, FileOptions, Split
 from fastrec.data.tabular.prepare import prepare, read_datasets
-from fastrec.train.settings import pick
 
 
 def shop(count=600, seed=0, users=("007", "7", "12e3", "12000", "Zoë, M.")):
@@ -64,8 +64,14 @@ def parsed(data):
     return Dataset(data, Request(["label"]))
 
 
+def options_for(group, options):
+    """Builds the dataclass `group` from those of the `options` that are its fields."""
+    names = {field.name for field in dataclasses.fields(group)}
+    return group(**{name: value for name, value in options.items() if name in names})
+
+
 def encoded(data, test=None, validation=None, **options):
-    files, columns, split = (pick(kind, options) for kind in (FileOptions, Columns, Split))
+    files, columns, split = (options_for(group, options) for group in (FileOptions, Columns, Split))
     datasets = read_datasets([data, validation, test], files, columns, split, None)
     return prepare(datasets, columns, split, 0)
 
