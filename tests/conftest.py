@@ -10,8 +10,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import fastrec
-from fastrec.ops import _rows
-from fastrec.ops._operation import Operation
+from fastrec.ops._core.operation import Operation
+from fastrec.ops._embedding import row_gradients
 from fastrec.ops.update_rows import reference as update_rows_reference
 
 NAMES = ("avx512", "avx2", "baseline", "triton", "cuda", "reference")
@@ -69,7 +69,7 @@ def kernel(request):
 def operation_classes(base=Operation):
     """Every class that describes an operation, at any depth below `base`."""
     for kind in base.__subclasses__():
-        if "name" in vars(kind):
+        if "name" in vars(kind) and kind.__module__.startswith("fastrec."):
             yield kind
         yield from operation_classes(kind)
 
@@ -103,8 +103,9 @@ def poisoned_buffers(monkeypatch):
 
         return wrapped
 
-    allocators = ("allocate", "allocate_saved", "allocate_gradient")
-    for owner, name in [*itertools.product(operation_classes(), allocators), (_rows, "allocate")]:
+    allocators = ("allocate", "allocate_intermediates", "allocate_gradient")
+    methods = itertools.product(operation_classes(), allocators)
+    for owner, name in [*methods, (row_gradients, "allocate")]:
         monkeypatch.setattr(owner, name, poisoning(getattr(owner, name)))
 
 

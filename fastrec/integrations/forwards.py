@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from fastrec import ops
-from fastrec.ops._checks import FLOATS
-from fastrec.ops._operation import no_autocast
+from fastrec.ops._core.autocast import no_autocast
+from fastrec.ops._core.checks import FLOATS
+from fastrec.ops._core.torch_compat import any_autocast_enabled
 
 Forward = Callable[..., Tensor | None]
 
@@ -32,7 +33,7 @@ def _joined(parts: Any) -> Tensor | None:
 
 def _uncast(operation: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     """Where the original multiplies element by element, autocast leaves its dtype alone."""
-    if not torch._C._is_any_autocast_enabled():
+    if not any_autocast_enabled():
         return operation(*tensors)
     with no_autocast(tensors[0].device.type):
         return operation(*tensors)

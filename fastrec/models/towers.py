@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from fastrec.nn import TextCNN
 from fastrec.nn._children import reset_children
-from fastrec.ops.text_cnn.reference import inside
+from fastrec.ops.text_cnn.reference import token_mask
 
 
 def _head(features: int, latent: int, dropout: float, like: Tensor) -> nn.Sequential:
@@ -57,17 +57,20 @@ class TfidfTower(nn.Module):
         reset_children(self.head)
 
     def forward(self, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None) -> Tensor:
-        real = functional.pad(inside(tokens, lengths), (0, 1))  # a bag may not be empty
-        words = functional.pad(tokens, (0, 1)).where(real, 0)
-        weights = functional.embedding(words, self.idf[:, None])[:, :, 0] * real
-        marked = words.where(real, -1)
-        ordered = marked.sort(1).values
-        counts = torch.searchsorted(ordered, marked, right=True) - torch.searchsorted(
-            ordered, marked
-        )
-        # A word that comes n times is added n times, and so counts n² in the squared length.
-        length = (counts * weights.square()).sum(1, keepdim=True).sqrt().clamp(min=1e-6)
-        return self.head(self.filters(words, per_sample_weights=weights / length).relu())
+        # One masked token is added to each row, as the bag of an `EmbeddingBag` may not be empty.
+        mask = functional.pad(token_mask(tokens, lengths), (0, 1))
+        words = functional.pad(tokens, (0, 1)).where(mask, 0)
+        weights = functional.embedding(words, self.idf[:, None])[:, :, 0] * mask
+        # A word that occurs n times is added n times, and so counts n² in the squared norm.
+        counts = _occurrences(words.where(mask, -1))
+        norm = (counts * weights.square()).sum(1, keepdim=True).sqrt().clamp(min=1e-6)
+        return self.head(self.filters(words, per_sample_weights=weights / norm).relu())
+
+
+def _occurrences(words: Tensor) -> Tensor:
+    """Returns, for each position of `words` `[B, L]`, how often its word occurs in its row."""
+    ordered = words.sort(1).values
+    return torch.searchsorted(ordered, words, right=True) - torch.searchsorted(ordered, words)
 
 
 class IdTower(nn.Module):

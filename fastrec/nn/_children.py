@@ -1,7 +1,8 @@
 """How a layer treats its child modules."""
 
 from torch import nn
-from torch.nn.modules import module as torch_module
+
+from fastrec.ops._core.torch_compat import may_have_hooks
 
 
 def can_fuse(child: nn.Module, kind: type[nn.Module]) -> bool:
@@ -10,17 +11,8 @@ def can_fuse(child: nn.Module, kind: type[nn.Module]) -> bool:
     Only then may a fused operation read its parameters in place of the call. Pruning, weight norm
     and sharding all work through hooks, which run only when the module is called.
     """
-    hooked = (
-        child._forward_pre_hooks
-        or child._forward_hooks
-        or child._backward_pre_hooks
-        or child._backward_hooks
-        or torch_module._global_forward_pre_hooks
-        or torch_module._global_forward_hooks
-        or torch_module._global_backward_pre_hooks
-        or torch_module._global_backward_hooks
-    )
-    return not hooked and type(child).forward is kind.forward and "forward" not in child.__dict__
+    own_forward = type(child).forward is not kind.forward or "forward" in child.__dict__
+    return not (own_forward or may_have_hooks(child))
 
 
 def reset_children(module: nn.Module) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fastrec import ops
 from fastrec.backend import empty_table
 from fastrec.nn._arguments import Device, choice, size
-from fastrec.ops._fields import MODES
+from fastrec.ops._embedding.fields import MODES
 from fastrec.ops.lookup import lookup_entries
 
 

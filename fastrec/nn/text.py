@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fastrec import ops
 from fastrec.nn._arguments import Device, size
 from fastrec.nn._children import can_fuse, reset_children
-from fastrec.ops.text_cnn.reference import inside, max_pool
+from fastrec.ops.text_cnn.reference import max_pool, token_mask
 
 Convolution = nn.Conv1d | nn.Conv2d
 
@@ -99,9 +99,9 @@ class TextCNN(nn.Module):
         if can_fuse(embedding, nn.Embedding) and all(map(_can_fuse_convolution, convolutions)):
             parts = [_fused(tokens, lengths, embedding, conv) for conv in convolutions]
         else:
-            real = inside(tokens, lengths)
-            vectors = embedding(tokens.where(real, 0)).where(real[:, :, None], 0)
-            parts = [_call_and_pool(conv, vectors, real) for conv in convolutions]
+            mask = token_mask(tokens, lengths)
+            vectors = embedding(tokens.where(mask, 0)).where(mask[:, :, None], 0)
+            parts = [_call_and_pool(conv, vectors, mask) for conv in convolutions]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
     def extra_repr(self) -> str:
@@ -124,18 +124,18 @@ def _fused(
     )  # fmt: skip
 
 
-def _call_and_pool(conv: Convolution, vectors: Tensor, real: Tensor) -> Tensor:
-    """What `_fused` gives, from a call of `conv` on the texts' `vectors` `[B, L, dim]`."""
-    slack = sum(_padding(conv)) - conv.kernel_size[0]
-    missing = max(1, -slack) - vectors.shape[1]
-    if missing > 0:  # texts shorter than the window are filled with zero vectors
+def _call_and_pool(conv: Convolution, vectors: Tensor, mask: Tensor) -> Tensor:
+    """Computes what `_fused` does by calling `conv` on the texts' `vectors` `[B, L, dim]`."""
+    padding, window = sum(_padding(conv)), conv.kernel_size[0]
+    missing = max(1, window - padding) - vectors.shape[1]
+    if missing > 0:  # Texts shorter than the window are filled with zero vectors.
         vectors = nn.functional.pad(vectors, (0, 0, 0, missing))
     vectors = vectors.to(next(conv.parameters(), vectors).dtype)
     if isinstance(conv, nn.Conv2d):
         scores = conv(vectors[:, None]).squeeze(3)
     else:
         scores = conv(vectors.transpose(1, 2))
-    return max_pool(scores.transpose(1, 2), None, real, slack)
+    return max_pool(scores.transpose(1, 2), None, mask, padding, window)
 
 
 def _padding(conv: Convolution) -> tuple[int, int]:

@@ -9,7 +9,7 @@ def count(fields: int) -> int:
 
 
 def indices(f: Tensor) -> tuple[Tensor, Tensor]:
-    """i and j for the fields on axis 1, from plain lists so that export sees constants."""
+    """Returns i and j for the fields on axis 1, made from lists so that export sees constants."""
     fields = range(f.shape[1])
     first = [i for i in fields for _ in fields[i + 1 :]]
     second = [j for i in fields for j in fields[i + 1 :]]

@@ -1,7 +1,7 @@
 """The float32 state of float16 parameters.
 
-In float16, the square of a gradient below about 0.005 vanishes from Adam's second moment, and `eps`
-is zero. The step then divides by nothing, and the weights run off.
+In float16, the square of a gradient below about 0.005 underflows in Adam's second moment, and `eps`
+is zero. The step then divides by zero, and the weights diverge.
 """
 
 import contextlib
@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+
+from fastrec.ops._core.torch_compat import replacing_parameters
 
 
 def state_dtype(weight: Tensor) -> torch.dtype:
@@ -32,16 +34,16 @@ def float32_copies(optimizer: Optimizer, weights: list[Tensor]) -> Iterator[None
         copy = copies[weight] = weight.detach().float()
         copy.grad = torch.empty_like(copy).copy_(weight.grad)  # type: ignore[arg-type]
         optimizer.state[copy] = optimizer.state[weight]
-    originals = [group["params"] for group in optimizer.param_groups]
-    for group in optimizer.param_groups:
-        group["params"] = [copies.get(weight, weight) for weight in group["params"]]
+
+    def with_copies(group: dict[str, Any]) -> list[Tensor]:
+        return [copies.get(weight, weight) for weight in group["params"]]
+
     try:
-        yield
+        with replacing_parameters(optimizer, with_copies):
+            yield
         for weight, copy in copies.items():
             weight.detach().copy_(copy)
     finally:
-        for group, params in zip(optimizer.param_groups, originals, strict=True):
-            group["params"] = params
         for copy in copies.values():
             del optimizer.state[copy]
 

@@ -1,4 +1,4 @@
-"""What torch's fused optimizer kernels take for granted, and do not check.
+"""Ensures the memory layout that torch's fused optimizer kernels assume and do not check.
 
 They walk a parameter, its gradient and its state as flat memory, in step with each other.
 """
@@ -13,7 +13,7 @@ def prepare(weight: Tensor, state: dict[str, Any]) -> bool:
     """Lays the gradient and the state out as `weight` is. Returns False if that cannot be done."""
     grad, shape, strides = weight.grad, weight.shape, weight.stride()
     if not (weight.is_contiguous() or torch.empty_like(weight, device="meta").stride() == strides):
-        return False  # it has gaps or overlaps
+        return False  # It has gaps or overlaps.
     if grad is not None and grad.stride() != strides:
         weight.grad = _laid_out_as(weight, grad)
     for name, value in state.items():

@@ -22,7 +22,7 @@ import fastrec
 from fastrec import optim
 from fastrec.backend import current
 from fastrec.bench.cases import HEADLINE
-from fastrec.ops._triton_launch import compiling_only
+from fastrec.ops._triton.launcher import compiling_only
 from tests.compare import evaluate
 from tests.ops.table import GPU_ENTRIES
 

@@ -19,7 +19,7 @@ import triton
 from triton.backends.nvidia import driver
 
 from fastrec.backend import current
-from fastrec.ops import _triton_launch
+from fastrec.ops._triton import launcher as _triton_launch
 from tests.compare import evaluate
 from tests.gpu.compile_kernels import AbsentCard
 from tests.ops.table import GPU_ENTRIES

@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 
 from fastrec import ops
-from fastrec.ops.linear import _LINEAR
+from fastrec.ops.linear import zero_skipping_linear
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class LinearEntry(Entry):
     has_gpu_kernel = False
 
     def __call__(self, x, weight):
-        return _LINEAR(x, weight)
+        return zero_skipping_linear(x, weight)
 
     def reference(self, x, weight):
         return x @ weight.T

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fastrec import optim
-from fastrec.ops._checks import FLOATS, IDS
+from fastrec.ops._core.checks import FLOATS, IDS
 from tests.compare import evaluate, in_float64
 from tests.conftest import NAMES, running_on
 from tests.ops.table import ENTRIES

@@ -59,7 +59,11 @@ def test_registered_operators_refuse_what_would_read_out_of_bounds(kernel):
 
     with pytest.raises(ValueError, match="theta has shape"):
         torch.ops.fastrec.ipnn(ones(2, 3, 4), ones(5, 2), True)
-    with pytest.raises(ValueError, match="grad has shape"):
-        torch.ops.fastrec.ipnn_backward(ones(1, 5), ones(2, 3, 4), ones(5, 3), None, True, 3)
+    with pytest.raises(ValueError, match=r"grad(_out)? has shape"):
+        torch.ops.fastrec.ipnn_backward(
+            ones(1, 5), [True, True], ones(2, 3, 4), ones(5, 3), None, True
+        )
     with pytest.raises(ValueError, match="sum has shape"):
-        torch.ops.fastrec.opnn_backward(ones(2, 5), ones(2, 3, 4), ones(5, 4, 4), ones(2, 3), 3)
+        torch.ops.fastrec.opnn_backward(
+            ones(2, 5), [True, True], ones(2, 3, 4), ones(5, 4, 4), ones(2, 3)
+        )

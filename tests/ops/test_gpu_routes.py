@@ -39,7 +39,7 @@ def test_ipnn_with_long_embeddings_redoes_what_cancels_or_is_infinite(entry, dev
 @entries_of("ipnn", "opnn")
 def test_a_packed_batch_too_large_for_scratch_goes_in_chunks(entry, device):
     sizes = (37, 13, 3, 2) if entry.op == "ipnn" else (37, 2, 13, 2)
-    with mock.patch("fastrec.ops._triton_product.FREE_SCRATCH", 0):
+    with mock.patch("fastrec.ops._triton.product.FREE_SCRATCH", 0):
         assert_matches(entry, entry.reference, entry.make(sizes, device=device))
 
 
@@ -48,7 +48,7 @@ def test_ipnn_finds_a_shared_offset_in_any_chunk_and_block_of_fields(device):
     f, theta = torch.randn(21, 19, 4).round(), torch.randn(5, 19).round()
     f[-1] += 10_000
     inputs = [f.to(device), (theta - theta.roll(1, 1)).to(device).requires_grad_()]
-    with mock.patch("fastrec.ops._triton_product.FREE_SCRATCH", 0):
+    with mock.patch("fastrec.ops._triton.product.FREE_SCRATCH", 0):
         assert_matches(ops.ipnn, lambda f, theta: (theta @ f).square().sum(2), inputs)
 
 

@@ -29,7 +29,7 @@ def test_no_formula_fires_for_the_row_update(use, no_formula):
 
 def test_a_sparse_gradient_that_no_kernel_wrote_is_nan(monkeypatch):
     launchers = importlib.import_module("fastrec.ops.lookup.cpu")
-    monkeypatch.setattr(launchers, "sum_gradients", lambda *_: 2)
+    monkeypatch.setattr(launchers, "backward", lambda *_, rows: 2)
     table = torch.ones(3, 4, requires_grad=True)
     ops.lookup(torch.tensor([[0], [1]]), table, [3], sparse=True).sum().backward()
     assert table.grad._values().isnan().all()

@@ -35,8 +35,10 @@ def test_kernels_run_and_skip_unneeded_gradients(entry, kernel, no_formula):
         evaluate(entry, inputs)
     assert f"fastrec::{entry.op}" in calls.results
     gradients = calls.results[f"fastrec::{entry.op}_backward"]
-    gradients = [gradients] if len(inputs) == 1 else gradients
-    assert [g.numel() > 0 for g in gradients][: len(inputs)] == [x.requires_grad for x in inputs]
+    gradients = [gradients] if isinstance(gradients, torch.Tensor) else gradients
+    assert [g.numel() > 0 for g in gradients] == [
+        x.requires_grad for x in inputs if x.is_floating_point()
+    ]
 
 
 def test_opcheck(entry, kernel):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fastrec.ops import linear as module
-from fastrec.ops.linear import _LINEAR, linear
+from fastrec.ops.linear import linear, zero_skipping_linear
 from tests.compare import assert_close, assert_matches, evaluate, in_float64
 
 plain = torch.nn.functional.linear
@@ -30,8 +30,8 @@ def test_any_size_without_torchs_product(threads, count):
     for sizes in [(64, 1, 64), (1100, 403, 129), (130, 9, 257), (70, 1025, 64), *widths]:
         inputs, grad = make(*sizes)
         with mock.patch("torch.mm", side_effect=AssertionError("no kernel ran")):
-            _, found = evaluate(_LINEAR, inputs, grad)
-            assert all(map(torch.equal, found, evaluate(_LINEAR, inputs, grad)[1]))
+            _, found = evaluate(zero_skipping_linear, inputs, grad)
+            assert all(map(torch.equal, found, evaluate(zero_skipping_linear, inputs, grad)[1]))
         assert_close(found, in_float64(plain, inputs, grad), sizes)
 
 
@@ -48,13 +48,13 @@ def test_any_size_without_torchs_product(threads, count):
 )
 def test_any_strides_and_density(layout, density):
     inputs, grad = make(99, 77, 83, density)
-    assert_matches(_LINEAR, plain, [layout(x) for x in inputs], layout(grad))
+    assert_matches(zero_skipping_linear, plain, [layout(x) for x in inputs], layout(grad))
 
 
 def test_the_weights_gradient_over_a_very_long_batch_of_like_rows():
     (x, weight), grad = make(1, 64, 64)
     rows = 300_000
-    out = _LINEAR(x.detach().expand(rows, -1), weight)
+    out = zero_skipping_linear(x.detach().expand(rows, -1), weight)
     found = torch.autograd.grad(out, weight, grad.expand(rows, -1))
     assert_close(found, [rows * grad.double().T @ x.double()])
 
@@ -64,7 +64,9 @@ def test_a_zero_times_a_value_that_is_not_finite_is_not_skipped(poison):
     for target in range(3):
         inputs, grad = make(99, 77, 83)
         [*inputs, grad][target].detach()[70, 69] = poison
-        pairs = zip(*(evaluate(f, inputs, grad)[1] for f in (_LINEAR, plain)), strict=True)
+        pairs = zip(
+            *(evaluate(f, inputs, grad)[1] for f in (zero_skipping_linear, plain)), strict=True
+        )
         for ours, theirs in pairs:
             torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4, equal_nan=True)
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fastrec import ops
-from fastrec.ops import _fields
+from fastrec.ops._embedding.fields import layout
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
 from tests.ops import table_fields
 
@@ -205,7 +205,7 @@ def test_arguments_that_do_not_fit_together(change, message):
 
 
 def test_ever_new_widths_leave_no_layouts_behind():
-    table, kept = torch.ones(3, 1), weakref.ref(_fields.layout([3], [2], torch.device("cpu")))
+    table, kept = torch.ones(3, 1), weakref.ref(layout([3], [2], torch.device("cpu")))
     for width in range(3, 200):
         assert ops.lookup(torch.zeros(1, width).long(), table, [3], widths=[width]) == width
     assert kept() is None

@@ -9,5 +9,7 @@ def forward(f: Tensor, reduce: str, out: Tensor) -> None:
     current.kernels.ffm_forward(f.flatten(1, 2), f.shape[1], out.dim(), out)
 
 
-def backward(grad: Tensor, f: Tensor, reduce: str, df: Tensor) -> None:
-    current.kernels.ffm_backward(grad, f.flatten(1, 2), f.shape[1], grad.dim(), df.flatten(1, 2))
+def backward(grad_out: Tensor, f: Tensor, reduce: str, grad_f: Tensor) -> None:
+    current.kernels.ffm_backward(
+        grad_out, f.flatten(1, 2), f.shape[1], grad_out.dim(), grad_f.flatten(1, 2)
+    )

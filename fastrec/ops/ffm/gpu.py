@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton import block, by_rows, cdiv, kernel, launch, pair_index, span
-from fastrec.ops._triton_replay import replayed
+from fastrec.ops._triton.replay import replayed
 
 FORWARD = 1024, 4  # values in a tile, and warps
 BACKWARD = 1024, 4

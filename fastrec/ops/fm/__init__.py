@@ -1,25 +1,34 @@
 """The pairwise term of a factorization machine over field embeddings."""
 
+from typing import NamedTuple
+
 from torch import Tensor
 
-from fastrec.ops._checks import expect_tensor
-from fastrec.ops._operation import Operation
+from fastrec.ops._core.checks import (
+    expect_tensor,
+)
+from fastrec.ops._core.operation import Operation
 from fastrec.ops.fm import reference
+
+
+class Arguments(NamedTuple):
+    f: Tensor  # [B, N, M]
+    reduce: bool
 
 
 class _Fm(Operation):
     name = "fm"
-    inputs = ("f",)
-    options = ("bool reduce",)
-    casts = False
+    arguments_type = Arguments
+    differentiable = ("f",)
+    dtype_from = "f"
     reference = staticmethod(reference.fm)
 
-    def check(self, f: Tensor, reduce: bool) -> None:
-        expect_tensor("fm", "f", f, "batch", "fields", "dim")
+    def check(self, args: Arguments) -> None:
+        expect_tensor("fm", "f", args.f, "batch", "fields", "dim")
 
-    def allocate(self, f: Tensor, reduce: bool) -> Tensor:
-        batch, _, dim = f.shape
-        return f.new_empty(batch) if reduce else f.new_empty(batch, dim)
+    def allocate(self, args: Arguments) -> Tensor:
+        batch, _, dim = args.f.shape
+        return args.f.new_empty(batch) if args.reduce else args.f.new_empty(batch, dim)
 
 
 _FM = _Fm()
@@ -33,4 +42,4 @@ def fm(f: Tensor, *, reduce: bool = True) -> Tensor:
     >>> fm(torch.tensor([[[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]]))
     tensor([67.])
     """
-    return _FM(f, bool(reduce))
+    return _FM(Arguments(f, bool(reduce)))

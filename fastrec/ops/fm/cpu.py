@@ -9,5 +9,5 @@ def forward(f: Tensor, reduce: bool, out: Tensor) -> None:
     current.kernels.fm_forward(f, reduce, out)
 
 
-def backward(grad: Tensor, f: Tensor, reduce: bool, df: Tensor) -> None:
-    current.kernels.fm_backward(grad, f, reduce, df)
+def backward(grad_out: Tensor, f: Tensor, reduce: bool, grad_f: Tensor) -> None:
+    current.kernels.fm_backward(grad_out, f, reduce, grad_f)

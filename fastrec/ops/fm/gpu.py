@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton import block, by_rows, cdiv, kernel, launch, load_tile, span, store_tile
-from fastrec.ops._triton_replay import replayed
+from fastrec.ops._triton.replay import replayed
 
 # Values for each program, and warps, by the bytes of a value.
 FORWARD = {2: (256, 2, 13), 4: (256, 2, 13)}

@@ -1,21 +1,45 @@
 """The pairwise term of a factorization machine over real-valued features."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-from fastrec.ops._checks import accumulator, expect_alike, expect_tensor
-from fastrec.ops._operation import Operation
+from fastrec.ops._core.checks import (
+    accumulation_dtype,
+    expect_alike,
+    expect_tensor,
+)
+from fastrec.ops._core.operation import Operation
 from fastrec.ops.fm_dense import reference
+
+
+class Arguments(NamedTuple):
+    z: Tensor  # [B, n]
+    v: Tensor  # [n, k]
+
+
+class Saved(NamedTuple):
+    """A row's largest term zᵢ vᵢ is kept apart from the others, whose digits it would swamp."""
+
+    z: Tensor
+    v: Tensor
+    rest_sum: Tensor  # [B, k], the sum of the other terms
+    largest_index: Tensor  # [B], the feature that has the largest term
 
 
 class _FmDense(Operation):
     name = "fm_dense"
-    inputs = ("z", "v")
-    saved = ("rest", "largest")  # each row's largest term, and the sum of its other terms
-    result_count = 3
+    arguments_type = Arguments
+    saved_type = Saved
+    differentiable = ("z", "v")
+    intermediates = ("rest_sum", "largest_index")
+    autocast = ("z", "v")
+    dtype_from = "z"
     reference = staticmethod(reference.fm_dense)
 
-    def check(self, z: Tensor, v: Tensor) -> None:
+    def check(self, args: Arguments) -> None:
+        z, v = args.z, args.v
         expect_tensor("fm_dense", "z", z, "batch", "features")
         expect_tensor("fm_dense", "v", v, "features", "rank")
         if v.shape[0] != z.shape[1]:
@@ -25,12 +49,16 @@ class _FmDense(Operation):
             )
         expect_alike("fm_dense", "v", v, "z", z)
 
-    def allocate(self, z: Tensor, v: Tensor) -> Tensor:
-        return z.new_empty(z.shape[0])
+    def allocate(self, args: Arguments) -> Tensor:
+        return args.z.new_empty(args.z.shape[0])
 
-    def allocate_saved(self, z: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        rest = z.new_empty(batch := z.shape[0], v.shape[1], dtype=accumulator(z))
-        return rest, z.new_empty(batch, dtype=torch.int64)
+    def allocate_intermediates(self, args: Arguments) -> tuple[Tensor, Tensor]:
+        z, batch, rank = args.z, args.z.shape[0], args.v.shape[1]
+        rest_sum = z.new_empty(batch, rank, dtype=accumulation_dtype(z))
+        return rest_sum, z.new_empty(batch, dtype=torch.int64)
+
+    def save(self, args: Arguments, out: Tensor, rest_sum: Tensor, largest_index: Tensor) -> Saved:
+        return Saved(args.z, args.v, rest_sum, largest_index)
 
 
 _FM_DENSE = _FmDense()
@@ -44,4 +72,4 @@ def fm_dense(z: Tensor, v: Tensor) -> Tensor:
     >>> fm_dense(torch.tensor([[1.0, 2.0, 3.0]]), torch.ones(3, 2))
     tensor([22.])
     """
-    return _FM_DENSE(z, v)
+    return _FM_DENSE(Arguments(z, v))

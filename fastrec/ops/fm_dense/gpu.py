@@ -16,7 +16,7 @@ from fastrec.ops._triton import (
     span,
     store_tile,
 )
-from fastrec.ops._triton_replay import replayed
+from fastrec.ops._triton.replay import replayed
 
 # Rows and features in a tile, warps and stages, by the bytes of a value.
 FORWARD = {2: (64, 64, 4, 3), 4: (64, 32, 4, 3)}

@@ -1,22 +1,41 @@
 """The inner-product layer of Qu et al. 2016."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
-from fastrec.ops._checks import expect_alike, expect_tensor
-from fastrec.ops._operation import Operation
+from fastrec.ops._core.checks import (
+    expect_alike,
+    expect_tensor,
+)
+from fastrec.ops._core.operation import Operation
 from fastrec.ops.ipnn import reference
+
+
+class Arguments(NamedTuple):
+    f: Tensor  # [B, N, M]
+    theta: Tensor  # [D, N]
+    squared: bool
+
+
+class Saved(NamedTuple):
+    f: Tensor
+    theta: Tensor
+    norm: Tensor | None  # the result, if it is not squared: the root's gradient divides by it
+    squared: bool
 
 
 class _Ipnn(Operation):
     name = "ipnn"
-    inputs = ("f", "theta")
-    options = ("bool squared",)
-    saved = ("norm",)
+    arguments_type = Arguments
+    saved_type = Saved
+    differentiable = ("f", "theta")
+    autocast = ("f", "theta")
+    dtype_from = "f"
     reference = staticmethod(reference.ipnn)
 
-    def check(self, f: Tensor, theta: Tensor, squared: bool) -> None:
+    def check(self, args: Arguments) -> None:
+        f, theta = args.f, args.theta
         expect_tensor("ipnn", "f", f, "batch", "fields", "dim")
         expect_tensor("ipnn", "theta", theta, "units", "fields")
         if theta.shape[1] != f.shape[1]:
@@ -26,11 +45,11 @@ class _Ipnn(Operation):
             )
         expect_alike("ipnn", "theta", theta, "f", f)
 
-    def allocate(self, f: Tensor, theta: Tensor, squared: bool) -> Tensor:
-        return f.new_empty(f.shape[0], theta.shape[0])
+    def allocate(self, args: Arguments) -> Tensor:
+        return args.f.new_empty(args.f.shape[0], args.theta.shape[0])
 
-    def save(self, results: Sequence[Tensor], squared: bool) -> tuple[Tensor | None]:
-        return (None if squared else results[0],)
+    def save(self, args: Arguments, out: Tensor) -> Saved:
+        return Saved(args.f, args.theta, None if args.squared else out, args.squared)
 
 
 _IPNN = _Ipnn()
@@ -45,4 +64,4 @@ def ipnn(f: Tensor, theta: Tensor, *, squared: bool = True) -> Tensor:
     >>> ipnn(torch.tensor([[[1.0, 0.0], [1.0, 2.0]]]), torch.tensor([[1.0, 2.0]]))
     tensor([[25.]])
     """
-    return _IPNN(f, theta, bool(squared))
+    return _IPNN(Arguments(f, theta, bool(squared)))

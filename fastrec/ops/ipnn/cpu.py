@@ -27,16 +27,16 @@ def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
 
 
 def backward(
-    grad: Tensor,
+    grad_out: Tensor,
     f: Tensor,
     theta: Tensor,
     norm: Tensor | None,
     squared: bool,
-    df: Tensor | None,
-    dtheta: Tensor | None,
+    grad_f: Tensor | None,
+    grad_theta: Tensor | None,
 ) -> None:
     packed = prefers_packed(f, theta.shape[0], True)
-    inputs, gradients = (grad, f, theta, norm), (df, dtheta)
+    inputs, gradients = (grad_out, f, theta, norm), (grad_f, grad_theta)
     cancelled = current.kernels.ipnn_backward(packed, *inputs, *gradients)
     if cancelled:
         wide_gradients = _in_float64(gradients)

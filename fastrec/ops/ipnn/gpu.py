@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fastrec.ops._triton import by_rows
-from fastrec.ops._triton_replay import replayed
+from fastrec.ops._triton.replay import replayed
 from fastrec.ops.ipnn import gpu_backward, gpu_forward, gpu_packed
 
 

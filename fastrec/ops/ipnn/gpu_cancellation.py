@@ -22,7 +22,7 @@ from fastrec.ops._triton import (
     span,
     store_tile,
 )
-from fastrec.ops._triton_replay import scratch
+from fastrec.ops._triton.replay import scratch
 from fastrec.ops.ipnn.gpu_backward import theta_tile
 from fastrec.ops.pair_inner.gpu import place
 

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from fastrec.ops import _triton
 from fastrec.ops._triton import add_parts, cdiv, kernel, launch, load_tile, span, store_tile
-from fastrec.ops._triton_product import chunks, product, product_over_batch
-from fastrec.ops._triton_replay import scratch
+from fastrec.ops._triton.product import chunks, product, product_over_batch
+from fastrec.ops._triton.replay import scratch
 from fastrec.ops.ipnn.gpu_cancellation import CANCELLED, partial_grams, redo_cancelled, sum_rows
 from fastrec.ops.ipnn.gpu_forward import project_rows, sides
 from fastrec.ops.pair_inner.gpu import gram, gram_gradient

@@ -12,7 +12,7 @@ LONGEST_SUM = 16384  # rows; a running sum over more would drift, so such a batc
 
 
 def _product(left: Tensor, right: Tensor, out: Tensor) -> None:
-    offered = left.is_cpu and current.kernels and left.shape[0] >= MIN_SIDE
+    offered = left.shape[0] >= MIN_SIDE
     if not (offered and current.kernels.sparse_product(left, right, out)):
         torch.mm(left, right, out=out)
 
@@ -22,19 +22,19 @@ def forward(x: Tensor, weight: Tensor, out: Tensor) -> None:
 
 
 def backward(
-    grad: Tensor, x: Tensor, weight: Tensor, dx: Tensor | None, dweight: Tensor | None
+    grad_out: Tensor, x: Tensor, weight: Tensor, grad_x: Tensor | None, grad_weight: Tensor | None
 ) -> None:
-    if dx is not None:
-        _product(grad, weight, dx)
-    if dweight is not None:
-        _sum_over_batch(grad, x, dweight)
+    if grad_x is not None:
+        _product(grad_out, weight, grad_x)
+    if grad_weight is not None:
+        _sum_over_batch(grad_out, x, grad_weight)
 
 
-def _sum_over_batch(grad: Tensor, x: Tensor, dweight: Tensor) -> None:
+def _sum_over_batch(grad_out: Tensor, x: Tensor, grad_weight: Tensor) -> None:
     if x.shape[0] <= LONGEST_SUM:
-        return _product(grad.T, x, dweight)
-    dweight.zero_()
-    part = torch.empty_like(dweight)
-    for grad_rows, x_rows in zip(grad.split(LONGEST_SUM), x.split(LONGEST_SUM), strict=True):
+        return _product(grad_out.T, x, grad_weight)
+    grad_weight.zero_()
+    part = torch.empty_like(grad_weight)
+    for grad_rows, x_rows in zip(grad_out.split(LONGEST_SUM), x.split(LONGEST_SUM), strict=True):
         _product(grad_rows.T, x_rows, part)
-        dweight += part
+        grad_weight += part

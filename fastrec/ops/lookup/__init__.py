@@ -1,22 +1,33 @@
 """The embeddings of all fields, from one table in one pass."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
-from fastrec.ops._fields import terms
-from fastrec.ops._tables import TableOperation
+from fastrec.ops._embedding.operation import EmbeddingOperation
+from fastrec.ops._embedding.reference import gather_entries
 from fastrec.ops.lookup import reference
 
 
-class _Lookup(TableOperation):
+class Arguments(NamedTuple):
+    ids: Tensor  # [B, E]
+    table: Tensor  # [Σ sizes, M]
+    values: Tensor | None  # [B, E]
+    sizes: Sequence[int]
+    widths: Sequence[int]
+    mean: bool
+    sparse: bool
+
+
+class _Lookup(EmbeddingOperation):
     name = "lookup"
-    inputs = ("ids", "table", "values?")
+    arguments_type = Arguments
+    differentiable = ("table",)
     reference = staticmethod(reference.lookup)
 
-    def allocate(self, ids: Tensor, table: Tensor, _: Any, sizes: Any, *__: Any) -> Tensor:
-        return table.new_empty(ids.shape[0], len(sizes), table.shape[1])
+    def allocate(self, args: Arguments) -> Tensor:
+        return args.table.new_empty(args.ids.shape[0], len(args.sizes), args.table.shape[1])
 
 
 _LOOKUP = _Lookup()
@@ -44,7 +55,8 @@ def lookup(
     tensor([[ 2., 40.],
             [ 1., 20.]])
     """
-    return _LOOKUP.run(ids, (table,), values, sizes, widths, mode, sparse)
+    sizes, widths, mean = _LOOKUP.parse_fields(sizes, widths, mode)
+    return _LOOKUP.look_up(Arguments(ids, table, values, sizes, widths, mean, bool(sparse)))
 
 
 def lookup_entries(
@@ -58,6 +70,7 @@ def lookup_entries(
     sparse: bool = False,
 ) -> Tensor:
     """`lookup` before each field's columns are summed: `[B, E, M]`, in plain PyTorch."""
-    options = _LOOKUP.parse_options(sizes, widths, mode, sparse)
-    _LOOKUP.check(ids, table, values, *options)
-    return terms(ids, table, values, *options).to(table.dtype)
+    sizes, widths, mean = _LOOKUP.parse_fields(sizes, widths, mode)
+    args = Arguments(ids, table, values, sizes, widths, mean, bool(sparse))
+    _LOOKUP.check(args)
+    return gather_entries(*args).to(table.dtype)

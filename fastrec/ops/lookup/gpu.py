@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._rows import RowGradients
+from fastrec.ops._embedding.row_gradients import RowGradients
 from fastrec.ops._triton import block, cdiv, kernel, launch, span, store_tile
-from fastrec.ops._triton_fields import (
+from fastrec.ops._triton.fields import (
     entry,
     layout,
     report_entry,
@@ -91,4 +91,6 @@ def row_gradients(
         *fields.entries(ids, values, mean), grad, grad.stride(), rows, sums,
         batch, *fields.counts, dim, *tile,
     )  # fmt: skip
-    return fields.touched(rows), [grad.reshape(ids.numel(), dim) if as_it_is else sums]
+    return RowGradients(
+        fields.touched(rows), [grad.reshape(ids.numel(), dim) if as_it_is else sums]
+    )

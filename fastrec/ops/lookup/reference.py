@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fastrec.ops._fields import terms
+from fastrec.ops._embedding.reference import gather_entries
 
 
 def lookup(
@@ -17,7 +17,7 @@ def lookup(
     mean: bool,
     sparse: bool,
 ) -> Tensor:
-    entries = terms(ids, table, values, sizes, widths, mean, sparse)
+    entries = gather_entries(ids, table, values, sizes, widths, mean, sparse)
     if len(sizes) == ids.shape[1]:
         return entries
     return torch.stack([field.sum(1) for field in entries.split(list(widths), 1)], 1)

@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._rows import RowGradients
+from fastrec.ops._embedding.row_gradients import RowGradients
 from fastrec.ops._triton import block, launch, span
-from fastrec.ops._triton_fields import (
+from fastrec.ops._triton.fields import (
     check_rows,
     entry,
     layout,
@@ -108,4 +108,4 @@ def row_gradients(grad: Tensor, *args: Any) -> RowGradients:
         table, table.stride(), rows, *sums,
         *fields.counts, *_tile(len(sizes), table.shape[1] // len(sizes)), num_warps=1,
     )  # fmt: skip
-    return fields.touched(rows), sums
+    return RowGradients(fields.touched(rows), sums)

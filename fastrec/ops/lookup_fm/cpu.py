@@ -1,20 +1,45 @@
 """Launchers of csrc/kernels/lookup_fm.cpp."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from torch import Tensor
 
 from fastrec.backend import current
-from fastrec.ops._fields import layout
+from fastrec.ops._embedding.fields import layout
 
 
-def forward(*args: Any) -> None:
-    ids, table, linear, values, sizes, widths, mean, _, out, parts = args
+def forward(
+    ids: Tensor,
+    table: Tensor,
+    linear: Tensor | None,
+    values: Tensor | None,
+    sizes: Sequence[int],
+    widths: Sequence[int],
+    mean: bool,
+    sparse: bool,
+    out: Tensor,
+    term_sums: Tensor | None,
+) -> None:
     fields = layout(sizes, widths, ids.device)
-    current.kernels.lookup_fm_forward(ids, table, linear, values, fields, mean, out, parts)
+    current.kernels.lookup_fm_forward(ids, table, linear, values, fields, mean, out, term_sums)
 
 
-def sum_gradients(grad: Tensor, *args: Any) -> int:
-    ids, table, _, values, parts, sizes, widths, *rest = args
+def backward(
+    grad_out: Tensor,
+    ids: Tensor,
+    table: Tensor,
+    linear: Tensor | None,
+    values: Tensor | None,
+    term_sums: Tensor,
+    sizes: Sequence[int],
+    widths: Sequence[int],
+    mean: bool,
+    sparse: bool,
+    grad_table: Tensor | None,
+    grad_linear: Tensor | None,
+    rows: Tensor | None = None,
+) -> int:
     fields = layout(sizes, widths, ids.device)
-    return current.kernels.lookup_fm_backward(grad, ids, table, values, parts, fields, *rest)
+    return current.kernels.lookup_fm_backward(
+        grad_out, ids, table, values, term_sums, fields, mean, rows, grad_table, grad_linear
+    )

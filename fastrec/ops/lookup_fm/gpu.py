@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._rows import RowGradients
+from fastrec.ops._embedding.row_gradients import RowGradients
 from fastrec.ops._triton import block, cdiv, kernel, launch, load_tile, span, store_tile
-from fastrec.ops._triton_fields import (
+from fastrec.ops._triton.fields import (
     check_rows,
     entry,
     layout,
@@ -98,4 +98,4 @@ def row_gradients(grad: Tensor, *args: Any) -> RowGradients:
         *fields.entries(ids, values, mean), grad, grad.stride(), table, table.stride(),
         parts.contiguous(), rows, *sums, ids.shape[0], *fields.counts[1:], dim, entries, dims,
     )  # fmt: skip
-    return fields.touched(rows), sums
+    return RowGradients(fields.touched(rows), sums)

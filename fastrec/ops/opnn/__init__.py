@@ -1,20 +1,43 @@
 """The outer-product layer of Qu et al. 2016."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from torch import Tensor
 
-from fastrec.ops._checks import accumulator, expect_alike, expect_tensor
-from fastrec.ops._operation import Operation
+from fastrec.ops._core.checks import (
+    accumulation_dtype,
+    expect_alike,
+    expect_tensor,
+)
+from fastrec.ops._core.description import Gradients
+from fastrec.ops._core.operation import Operation
 from fastrec.ops.opnn import reference
+
+
+class Arguments(NamedTuple):
+    f: Tensor  # [B, N, M]
+    weight: Tensor  # [D, M, M]
+
+
+class Saved(NamedTuple):
+    f: Tensor
+    weight: Tensor
+    field_sum: Tensor  # [B, M], which is s = Σᵢ fᵢ
 
 
 class _Opnn(Operation):
     name = "opnn"
-    inputs = ("f", "weight")
-    saved = ("field_sum",)
-    result_count = 2
+    arguments_type = Arguments
+    saved_type = Saved
+    differentiable = ("f", "weight")
+    intermediates = ("field_sum",)
+    autocast = ("f", "weight")
+    dtype_from = "f"
     reference = staticmethod(reference.opnn)
 
-    def check(self, f: Tensor, weight: Tensor) -> None:
+    def check(self, args: Arguments) -> None:
+        f, weight = args.f, args.weight
         expect_tensor("opnn", "f", f, "batch", "fields", "dim")
         expect_tensor("opnn", "weight", weight, "units", "dim", "dim")
         dim, shape = f.shape[2], weight.shape
@@ -25,16 +48,26 @@ class _Opnn(Operation):
             )
         expect_alike("opnn", "weight", weight, "f", f)
 
-    def allocate(self, f: Tensor, weight: Tensor) -> Tensor:
-        return f.new_empty(f.shape[0], weight.shape[0])
+    def allocate(self, args: Arguments) -> Tensor:
+        return args.f.new_empty(args.f.shape[0], args.weight.shape[0])
 
-    def allocate_saved(self, f: Tensor, weight: Tensor) -> tuple[Tensor]:
-        return (f.new_empty(f.shape[0], f.shape[2], dtype=accumulator(f)),)
+    def allocate_intermediates(self, args: Arguments) -> tuple[Tensor]:
+        batch, _, dim = args.f.shape
+        return (args.f.new_empty(batch, dim, dtype=accumulation_dtype(args.f)),)
 
-    def allocate_gradient(self, index: int, tensor: Tensor) -> Tensor:
-        if index == 0:  # every field has the same gradient
-            return tensor.new_empty(tensor.shape[0], 1, tensor.shape[2])
-        return super().allocate_gradient(index, tensor)
+    def save(self, args: Arguments, out: Tensor, field_sum: Tensor) -> Saved:
+        return Saved(args.f, args.weight, field_sum)
+
+    def allocate_gradient(self, name: str, saved: Saved) -> Tensor:
+        """Every field has the same gradient, so the kernels write it once, as `[B, 1, M]`."""
+        if name == "f":
+            batch, _, dim = saved.f.shape
+            return saved.f.new_empty(batch, 1, dim)
+        return super().allocate_gradient(name, saved)
+
+    def backward(self, grad_out: Tensor, saved: Saved, needs: Sequence[bool]) -> Gradients:
+        grad_f, grad_weight = super().backward(grad_out, saved, needs)
+        return None if grad_f is None else grad_f.expand_as(saved.f), grad_weight
 
 
 _OPNN = _Opnn()
@@ -48,4 +81,4 @@ def opnn(f: Tensor, weight: Tensor) -> Tensor:
     >>> opnn(torch.tensor([[[1.0, 0.0], [1.0, 3.0]]]), torch.tensor([[[1.0, 2.0], [0.0, 1.0]]]))
     tensor([[25.]])
     """
-    return _OPNN(f, weight)
+    return _OPNN(Arguments(f, weight))

@@ -20,11 +20,13 @@ def forward(f: Tensor, weight: Tensor, out: Tensor, field_sum: Tensor) -> None:
 
 
 def backward(
-    grad: Tensor,
+    grad_out: Tensor,
     f: Tensor,
     weight: Tensor,
     field_sum: Tensor,
-    df: Tensor | None,
-    dweight: Tensor | None,
+    grad_f: Tensor | None,
+    grad_weight: Tensor | None,
 ) -> None:
-    current.kernels.opnn_backward(prefers_packed(f), grad, weight, field_sum, df, dweight)
+    current.kernels.opnn_backward(
+        prefers_packed(f), grad_out, weight, field_sum, grad_f, grad_weight
+    )

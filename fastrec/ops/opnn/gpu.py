@@ -10,8 +10,8 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton import block, by_rows, cdiv, launch, load_tile, span, store_tile
-from fastrec.ops._triton_product import chunks, product, product_over_batch
-from fastrec.ops._triton_replay import replayed, scratch
+from fastrec.ops._triton.product import chunks, product, product_over_batch
+from fastrec.ops._triton.replay import replayed, scratch
 
 VALUES = 256  # of s, for each program
 WEIGHTS = tl.constexpr(256)  # for each program that folds or unfolds them

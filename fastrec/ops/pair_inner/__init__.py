@@ -1,23 +1,35 @@
 """The inner products of all pairs of fields."""
 
+from typing import NamedTuple
+
 from torch import Tensor
 
 from fastrec.ops import _pairs
-from fastrec.ops._checks import expect_tensor
-from fastrec.ops._operation import Operation
+from fastrec.ops._core.checks import (
+    expect_tensor,
+)
+from fastrec.ops._core.operation import Operation
 from fastrec.ops.pair_inner import reference
+
+
+class Arguments(NamedTuple):
+    f: Tensor  # [B, N, M]
 
 
 class _PairInner(Operation):
     name = "pair_inner"
-    inputs = ("f",)
+    arguments_type = Arguments
+    differentiable = ("f",)
+    autocast = ("f",)
+    dtype_from = "f"
     reference = staticmethod(reference.pair_inner)
 
-    def check(self, f: Tensor) -> None:
-        expect_tensor("pair_inner", "f", f, "batch", "fields", "dim")
+    def check(self, args: Arguments) -> None:
+        expect_tensor("pair_inner", "f", args.f, "batch", "fields", "dim")
 
-    def allocate(self, f: Tensor) -> Tensor:
-        return f.new_empty(f.shape[0], _pairs.count(f.shape[1]))
+    def allocate(self, args: Arguments) -> Tensor:
+        batch, fields, _ = args.f.shape
+        return args.f.new_empty(batch, _pairs.count(fields))
 
 
 _PAIR_INNER = _PairInner()
@@ -29,4 +41,4 @@ def pair_inner(f: Tensor) -> Tensor:
     >>> pair_inner(torch.tensor([[[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]]))
     tensor([[11., 17., 39.]])
     """
-    return _PAIR_INNER(f)
+    return _PAIR_INNER(Arguments(f))

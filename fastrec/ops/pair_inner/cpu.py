@@ -9,5 +9,5 @@ def forward(f: Tensor, out: Tensor) -> None:
     current.kernels.pair_inner_forward(f, out)
 
 
-def backward(grad: Tensor, f: Tensor, df: Tensor) -> None:
-    current.kernels.pair_inner_backward(grad, f, df)
+def backward(grad_out: Tensor, f: Tensor, grad_f: Tensor) -> None:
+    current.kernels.pair_inner_backward(grad_out, f, grad_f)

@@ -21,7 +21,7 @@ from fastrec.ops._triton import (
     span,
     store_tile,
 )
-from fastrec.ops._triton_replay import replayed
+from fastrec.ops._triton.replay import replayed
 
 # Fields and dimensions in a tile, and warps, by the bytes of a value.
 FORWARD = {2: (16, 64, 1), 4: (16, 32, 1)}

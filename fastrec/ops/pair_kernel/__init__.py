@@ -1,22 +1,38 @@
-"""Products of all pairs of fields, each through a kernel of its own."""
+"""Products of all pairs of fields, each through a weight matrix of its own, called its kernel."""
+
+from typing import NamedTuple
 
 from torch import Tensor
 
 from fastrec.ops import _pairs
-from fastrec.ops._checks import expect_alike, expect_tensor
-from fastrec.ops._operation import Operation
+from fastrec.ops._core.checks import (
+    expect_alike,
+    expect_tensor,
+)
+from fastrec.ops._core.operation import Operation
 from fastrec.ops.pair_kernel import reference
+
+
+class Arguments(NamedTuple):
+    f: Tensor  # [B, N, M]
+    kernel: Tensor  # [M, P, M], [P, M] or [P, 1]
 
 
 class _PairKernel(Operation):
     name = "pair_kernel"
-    inputs = ("f", "kernel")
+    arguments_type = Arguments
+    differentiable = ("f", "kernel")
+    autocast = ("f", "kernel")
+    dtype_from = "f"
     reference = staticmethod(reference.pair_kernel)
 
-    def check(self, f: Tensor, kernel: Tensor) -> None:
+    def check(self, args: Arguments) -> None:
+        f, kernel = args.f, args.kernel
         expect_tensor("pair_kernel", "f", f, "batch", "fields", "dim")
-        flat = isinstance(kernel, Tensor) and kernel.dim() == 2
-        expect_tensor("pair_kernel", "kernel", kernel, *("dim", "pairs", "dim")[int(flat) :])
+        if isinstance(kernel, Tensor) and kernel.dim() == 2:
+            expect_tensor("pair_kernel", "kernel", kernel, "pairs", "dim")
+        else:
+            expect_tensor("pair_kernel", "kernel", kernel, "dim", "pairs", "dim")
         _, fields, dim = f.shape
         pairs = _pairs.count(fields)
         if kernel.shape not in ((dim, pairs, dim), (pairs, dim), (pairs, 1)):
@@ -26,8 +42,9 @@ class _PairKernel(Operation):
             )
         expect_alike("pair_kernel", "kernel", kernel, "f", f)
 
-    def allocate(self, f: Tensor, kernel: Tensor) -> Tensor:
-        return f.new_empty(f.shape[0], kernel.shape[-2])
+    def allocate(self, args: Arguments) -> Tensor:
+        batch, fields, _ = args.f.shape
+        return args.f.new_empty(batch, _pairs.count(fields))
 
 
 _PAIR_KERNEL = _PairKernel()
@@ -41,4 +58,4 @@ def pair_kernel(f: Tensor, kernel: Tensor) -> Tensor:
     >>> pair_kernel(torch.tensor([[[1.0, 2.0], [3.0, 4.0]]]), torch.tensor([[10.0, 1.0]]))
     tensor([[38.]])
     """
-    return _PAIR_KERNEL(f, kernel)
+    return _PAIR_KERNEL(Arguments(f, kernel))

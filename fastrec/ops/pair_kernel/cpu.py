@@ -15,9 +15,9 @@ def forward(f: Tensor, kernel: Tensor, out: Tensor) -> None:
 
 
 def backward(
-    grad: Tensor, f: Tensor, kernel: Tensor, df: Tensor | None, dkernel: Tensor | None
+    grad_out: Tensor, f: Tensor, kernel: Tensor, grad_f: Tensor | None, grad_kernel: Tensor | None
 ) -> None:
-    with diagonal_gradient(dkernel, f) as result:
+    with diagonal_gradient(grad_kernel, f) as result:
         current.kernels.pair_kernel_backward(
-            grad, f, _stacked(as_diagonal(kernel, f)), df, _stacked(result)
+            grad_out, f, _stacked(as_diagonal(kernel, f)), grad_f, _stacked(result)
         )

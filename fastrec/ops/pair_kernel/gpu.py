@@ -20,7 +20,7 @@ from fastrec.ops._triton import (
     pair_index,
     span,
 )
-from fastrec.ops._triton_replay import replayed, scratch
+from fastrec.ops._triton.replay import replayed, scratch
 from fastrec.ops.pair_kernel import gpu_weights
 from fastrec.ops.pair_kernel.scalars import as_diagonal
 

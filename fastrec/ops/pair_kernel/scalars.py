@@ -1,23 +1,27 @@
-"""A number for each pair, as the diagonal that the kernels take."""
+"""Presents a kernel of one scalar for each pair, `[P, 1]`, as the diagonal one `[P, M]`."""
 
 import contextlib
 from collections.abc import Iterator
 
 from torch import Tensor
 
-from fastrec.ops._checks import accumulator
+from fastrec.ops._core.checks import accumulation_dtype
 
 
 def as_diagonal(kernel: Tensor, f: Tensor) -> Tensor:
+    """Expands a scalar kernel without a copy, and returns any other as it is."""
     return kernel.expand(-1, f.shape[2]) if kernel.shape[1:] == (1,) else kernel
 
 
 @contextlib.contextmanager
-def diagonal_gradient(dkernel: Tensor | None, f: Tensor) -> Iterator[Tensor | None]:
-    """Where a kernel writes `dkernel`. A number's is summed from the diagonal's, unrounded."""
-    if dkernel is None or dkernel.shape[-1] == f.shape[2]:
-        yield dkernel
+def diagonal_gradient(grad_kernel: Tensor | None, f: Tensor) -> Iterator[Tensor | None]:
+    """Yields the tensor that a launcher should write the kernel's gradient to.
+
+    For a scalar kernel that is an unrounded diagonal, which is then summed into `grad_kernel`.
+    """
+    if grad_kernel is None or grad_kernel.shape[-1] == f.shape[2]:
+        yield grad_kernel
         return
-    wide = dkernel.new_empty(dkernel.shape[0], f.shape[2], dtype=accumulator(f))
-    yield wide
-    dkernel.copy_(wide.sum(1, keepdim=True))
+    diagonal = grad_kernel.new_empty(len(grad_kernel), f.shape[2], dtype=accumulation_dtype(f))
+    yield diagonal
+    grad_kernel.copy_(diagonal.sum(1, keepdim=True))

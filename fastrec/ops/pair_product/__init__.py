@@ -1,25 +1,34 @@
 """The element-wise products of all pairs of fields."""
 
+from typing import NamedTuple
+
 from torch import Tensor
 
 from fastrec.ops import _pairs
-from fastrec.ops._checks import expect_tensor
-from fastrec.ops._operation import Operation
+from fastrec.ops._core.checks import (
+    expect_tensor,
+)
+from fastrec.ops._core.operation import Operation
 from fastrec.ops.pair_product import reference
+
+
+class Arguments(NamedTuple):
+    f: Tensor  # [B, N, M]
 
 
 class _PairProduct(Operation):
     name = "pair_product"
-    inputs = ("f",)
-    casts = False
+    arguments_type = Arguments
+    differentiable = ("f",)
+    dtype_from = "f"
     reference = staticmethod(reference.pair_product)
 
-    def check(self, f: Tensor) -> None:
-        expect_tensor("pair_product", "f", f, "batch", "fields", "dim")
+    def check(self, args: Arguments) -> None:
+        expect_tensor("pair_product", "f", args.f, "batch", "fields", "dim")
 
-    def allocate(self, f: Tensor) -> Tensor:
-        batch, fields, dim = f.shape
-        return f.new_empty(batch, _pairs.count(fields), dim)
+    def allocate(self, args: Arguments) -> Tensor:
+        batch, fields, dim = args.f.shape
+        return args.f.new_empty(batch, _pairs.count(fields), dim)
 
 
 _PAIR_PRODUCT = _PairProduct()
@@ -31,4 +40,4 @@ def pair_product(f: Tensor) -> Tensor:
     >>> pair_product(torch.tensor([[[1.0, 2.0], [3.0, 4.0]]]))
     tensor([[[3., 8.]]])
     """
-    return _PAIR_PRODUCT(f)
+    return _PAIR_PRODUCT(Arguments(f))

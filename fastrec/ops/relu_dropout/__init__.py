@@ -1,60 +1,80 @@
-"""All that stands between two matrix products of a network, in one pass."""
+"""The epilogue of a hidden layer's GEMM: bias, a second term, ReLU and dropout in one pass."""
 
 from collections.abc import Sequence
-from typing import Any
+from types import MappingProxyType
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fastrec.ops._checks import expect_alike, expect_device, expect_tensor
-from fastrec.ops._operation import Operation, has_kernel
+from fastrec.ops._core.checks import (
+    expect_alike_or_mixed,
+    expect_shape,
+    expect_tensor,
+)
+from fastrec.ops._core.description import Gradients
+from fastrec.ops._core.operation import Operation
 from fastrec.ops.relu_dropout import reference
+
+
+class Arguments(NamedTuple):
+    x: Tensor  # [B, D]
+    bias: Tensor | None  # [D]
+    other: Tensor | None  # [B, D]
+    seed: Tensor | None  # [1]; None if nothing is dropped
+    p: float
+
+
+class Saved(NamedTuple):
+    """The result shows where the gradient passes, and the next layer keeps it in memory anyway."""
+
+    out: Tensor
+    bias: Tensor | None
+    p: float
 
 
 class _ReluDropout(Operation):
     name = "relu_dropout"
-    inputs = ("x", "bias?", "other?", "seed?")
-    options = ("float p",)
-    casts = False
+    arguments_type = Arguments
+    saved_type = Saved
+    differentiable = ("x", "bias")
+    same_gradient = MappingProxyType({"other": "x"})
+    dtype_from = "x"
     reference = staticmethod(reference.relu_dropout)
 
-    def check(
-        self, x: Tensor, bias: Tensor | None, other: Tensor | None, seed: Tensor | None, p: float
-    ) -> None:
-        expect_tensor(self.name, "x", x, "batch", "units")
-        for name, term, axes in (("bias", bias, ("units",)), ("other", other, ("batch", "units"))):
-            if term is None:
-                continue
-            expect_tensor(self.name, name, term, *axes)
-            if term.shape != x.shape[-len(axes) :]:
-                shapes = f"{list(term.shape)}; expected {list(x.shape[-len(axes) :])}"
-                raise ValueError(f"relu_dropout: {name} has shape {shapes}")
-            mixed = term.dtype == torch.float32 and x.element_size() == 2
-            (expect_device if mixed else expect_alike)(self.name, name, term, "x", x)
-        if not 0 <= p <= 1:
-            raise ValueError(f"relu_dropout: p is {p}; expected a number from 0 to 1")
-        like = (1,), torch.int64, x.device
-        if seed is not None and (seed.shape, seed.dtype, seed.device) != like:
+    def check(self, args: Arguments) -> None:
+        name, x, bias, other, seed = self.name, args.x, args.bias, args.other, args.seed
+        expect_tensor(name, "x", x, "batch", "units")
+        if bias is not None:
+            expect_tensor(name, "bias", bias, "units")
+            expect_shape(name, "bias", bias, x.shape[1])
+            expect_alike_or_mixed(name, "bias", bias, "x", x, float32=bias)
+        if other is not None:
+            expect_tensor(name, "other", other, "batch", "units")
+            expect_shape(name, "other", other, *x.shape)
+            expect_alike_or_mixed(name, "other", other, "x", x, float32=other)
+        if not 0 <= args.p <= 1:
+            raise ValueError(f"relu_dropout: p is {args.p}; expected a number from 0 to 1")
+        one_int64 = ((1,), torch.int64, x.device)
+        if seed is not None and (seed.shape, seed.dtype, seed.device) != one_int64:
             raise ValueError("relu_dropout: expected a seed of one int64 on the device of x")
 
-    def allocate(self, x: Tensor, *_: Any) -> Tensor:
-        return x.new_empty(*x.shape)
+    def allocate(self, args: Arguments) -> Tensor:
+        return args.x.new_empty(*args.x.shape)
 
-    def _keep(self, ctx: Any, args: Sequence[Any], results: Sequence[Tensor]) -> None:
-        """The result tells where the gradient passes, and the next layer keeps it anyway."""
-        ctx.p = args[-1]
-        ctx.save_for_backward(results[0], args[1])
+    def save(self, args: Arguments, out: Tensor) -> Saved:
+        return Saved(out, args.bias, args.p)
 
-    def _differentiate(self, ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-        (out, bias), wanted = ctx.saved_tensors, (*ctx.needs_input_grad, False, False)
-        if torch.is_grad_enabled() or not has_kernel(grad):
-            dx = torch.where(out <= 0, 0, grad * reference.gain(ctx.p))
-            dbias = dx.sum(0)
-        else:
-            needed = (wanted[0] or wanted[2]) + 2 * wanted[1]
-            dx, dbias = self._backward_op(grad, out, bias, None, None, ctx.p, needed)[:2]
-        found = (dx, dbias, dx, None, None)
-        return tuple(x if on else None for x, on in zip(found, ctx.needs_input_grad, strict=False))
+    def forward_arguments(self, saved: Saved) -> Arguments:
+        """`x` is not saved, but the result has its shape, dtype and device."""
+        return Arguments(saved.out, saved.bias, None, None, saved.p)
+
+    def allocate_gradient(self, name: str, saved: Saved) -> Tensor:
+        return super().allocate_gradient("out" if name == "x" else name, saved)
+
+    def formula_backward(self, grad_out: Tensor, saved: Saved, needs: Sequence[bool]) -> Gradients:
+        grad_x = torch.where(saved.out <= 0, 0, grad_out * reference.dropout_scale(saved.p))
+        return grad_x, grad_x.sum(0)
 
 
 _RELU_DROPOUT = _ReluDropout()
@@ -71,6 +91,5 @@ def relu_dropout(
     >>> relu_dropout(torch.tensor([[1.0, -3.0]]), torch.ones(2))
     tensor([[2., 0.]])
     """
-    drawn = p and isinstance(x, Tensor)
-    seed = torch.randint(2**62, (1,), device=x.device) if drawn else None
-    return _RELU_DROPOUT(x, bias, other, seed, float(p))
+    seed = torch.randint(2**62, (1,), device=x.device) if p and isinstance(x, Tensor) else None
+    return _RELU_DROPOUT(Arguments(x, bias, other, seed, float(p)))

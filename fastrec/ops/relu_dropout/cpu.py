@@ -1,18 +1,24 @@
 """Launchers of csrc/kernels/relu_dropout.cpp."""
 
-from typing import Any
-
 from torch import Tensor
 
 from fastrec.backend import current
-from fastrec.ops.relu_dropout.reference import gain, threshold
+from fastrec.ops.relu_dropout.reference import dropout_scale, keep_threshold
 
 
-def forward(*args: Any) -> None:
-    x, bias, other, seed, p, out = args
-    current.kernels.relu_dropout_forward(x, other, bias, seed, threshold(p), gain(p), out)
+def forward(
+    x: Tensor, bias: Tensor | None, other: Tensor | None, seed: Tensor | None, p: float, out: Tensor
+) -> None:
+    threshold, scale = keep_threshold(p), dropout_scale(p)
+    current.kernels.relu_dropout_forward(x, other, bias, seed, threshold, scale, out)
 
 
-def backward(grad: Tensor, out: Tensor, *rest: Any) -> None:
-    *_, p, dx, dbias, _, _ = rest
-    current.kernels.relu_dropout_backward(grad, out, gain(p), dx, dbias)
+def backward(
+    grad_out: Tensor,
+    out: Tensor,
+    bias: Tensor | None,
+    p: float,
+    grad_x: Tensor | None,
+    grad_bias: Tensor | None,
+) -> None:
+    current.kernels.relu_dropout_backward(grad_out, out, dropout_scale(p), grad_x, grad_bias)

@@ -1,15 +1,13 @@
 """`relu_dropout` in Triton, with the hash of reference.py."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton import add_parts, block, cdiv, kernel, launch, load_tile, span, store_tile
-from fastrec.ops._triton_replay import replayed, scratch
-from fastrec.ops.relu_dropout.reference import gain, threshold
+from fastrec.ops._triton.replay import replayed, scratch
+from fastrec.ops.relu_dropout.reference import dropout_scale, keep_threshold
 
 ROWS, UNITS = 32, 64
 STEPS = tl.constexpr(4)  # blocks of rows in one part of the bias's gradient
@@ -63,26 +61,34 @@ def _backward(
 
 
 @replayed
-def forward(*args: Any) -> None:
-    x, bias, other, seed, p, out = args
+def forward(
+    x: Tensor, bias: Tensor | None, other: Tensor | None, seed: Tensor | None, p: float, out: Tensor
+) -> None:
     (batch, units), tile = x.shape, block(x.shape[1], UNITS, least=1)
     launch(
         _forward, cdiv(batch, ROWS) * cdiv(units, tile),
         x, x.stride(), other, (0, 0) if other is None else other.stride(),
-        bias if bias is None else bias.contiguous(), seed, threshold(p), gain(p), out,
+        bias if bias is None else bias.contiguous(), seed, keep_threshold(p), dropout_scale(p), out,
         batch, units, ROWS, tile,
     )  # fmt: skip
 
 
 @replayed
-def backward(grad: Tensor, out: Tensor, *rest: Any) -> None:
-    *_, p, dx, dbias, _, _ = rest
+def backward(
+    grad: Tensor,
+    out: Tensor,
+    bias: Tensor | None,
+    p: float,
+    dx: Tensor | None,
+    dbias: Tensor | None,
+) -> None:
     (batch, units), tile = out.shape, block(out.shape[1], UNITS, least=1)
     parts = cdiv(batch, ROWS * STEPS.value)
     sums = None if dbias is None else scratch(out, (parts, units), torch.float32)
     launch(
         _backward, parts * cdiv(units, tile),
-        grad, grad.stride(), out, out.stride(), gain(p), dx, sums, batch, units, ROWS, tile,
+        grad, grad.stride(), out, out.stride(), dropout_scale(p), dx, sums,
+        batch, units, ROWS, tile,
     )  # fmt: skip
-    if sums is not None:
+    if sums is not None and dbias is not None:
         add_parts(sums, dbias)

@@ -3,33 +3,37 @@
 import torch
 from torch import Tensor
 
-_LOW = 2**32 - 1
+_LOW_32_BITS = 2**32 - 1
 
 
-def gain(p: float) -> float:
+def dropout_scale(p: float) -> float:
+    """Returns what the values that are kept are multiplied by."""
     return 1 / (1 - p) if p < 1 else 0.0
 
 
-def threshold(p: float) -> int:
-    """A value is kept if 31 bits of its hash reach this."""
+def keep_threshold(p: float) -> int:
+    """Returns the number that the top 31 bits of a value's hash must reach for it to be kept."""
     return min(round(p * 2**31), 2**31 - 1)
 
 
 def _mix(bits: Tensor) -> Tensor:
-    """MurmurHash3's finalizer, on 32 bits."""
-    bits = (bits ^ (bits >> 16)) * 0x85EBCA6B & _LOW
-    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35 & _LOW
+    """Applies MurmurHash3's finalizer to the low 32 bits."""
+    bits = (bits ^ (bits >> 16)) * 0x85EBCA6B & _LOW_32_BITS
+    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35 & _LOW_32_BITS
     return bits ^ (bits >> 16)
 
 
 def relu_dropout(
     x: Tensor, bias: Tensor | None, other: Tensor | None, seed: Tensor | None, p: float
 ) -> Tensor:
-    for term in (bias, other):
-        x = x if term is None else x + term
+    if bias is not None:
+        x = x + bias
+    if other is not None:
+        x = x + other
     if seed is None:
         return x.relu()
-    b, d = (torch.arange(size, device=x.device) for size in x.shape)
-    row_keys = _mix(_mix((seed + b) & _LOW) ^ (seed >> 32))
-    kept = _mix(row_keys[:, None] ^ (d * 0x9E3779B9 & _LOW)) >> 1 >= threshold(p)
-    return x.relu() * (kept.to(x.dtype) * gain(p))
+    rows, units = (torch.arange(size, device=x.device) for size in x.shape)
+    row_keys = _mix(_mix((seed + rows) & _LOW_32_BITS) ^ (seed >> 32))
+    hashes = _mix(row_keys[:, None] ^ (units * 0x9E3779B9 & _LOW_32_BITS))
+    kept = (hashes >> 1) >= keep_threshold(p)
+    return x.relu() * (kept.to(x.dtype) * dropout_scale(p))

@@ -1,74 +1,96 @@
-"""DeepCoNN's text encoder: look-up, convolution, ReLU and max-pool in one."""
+"""DeepCoNN's text encoder: look-up, convolution, ReLU and max-pool in one kernel."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastrec.ops._checks import expect_alike, expect_device, expect_ids, expect_tensor
-from fastrec.ops._operation import Operation, autocast_to, needs_plain_torch
+from fastrec.ops._core.checks import (
+    expect_alike,
+    expect_alike_or_mixed,
+    expect_device,
+    expect_ids,
+    expect_shape,
+    expect_tensor,
+)
+from fastrec.ops._core.operation import Operation
+from fastrec.ops._core.torch_compat import transform_active
 from fastrec.ops.text_cnn import reference
+
+
+class Arguments(NamedTuple):
+    tokens: Tensor  # [B, L]
+    table: Tensor  # [V, C]
+    weight: Tensor  # [F, C, T]
+    bias: Tensor | None  # [F]
+    lengths: Tensor | None  # [B]
+    pad_left: int
+    pad_right: int
+    padding_idx: int | None
+
+
+class Saved(NamedTuple):
+    tokens: Tensor
+    table: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    lengths: Tensor | None
+    argmax: Tensor  # [B, F], the position of each maximum, or -1 where ReLU gave zero
+    pad_left: int
+    pad_right: int
+    padding_idx: int | None
 
 
 class _TextCnn(Operation):
     name = "text_cnn"
-    inputs = ("tokens", "table", "weight", "bias?", "lengths?")
-    options = ("int left", "int right", "int? padding_idx")
-    saved = ("where",)  # the winning position for each row and filter, or -1
-    result_count = 2
-    leader = 2
-    reference = staticmethod(reference.padded_text_cnn)
+    arguments_type = Arguments
+    saved_type = Saved
+    differentiable = ("table", "weight", "bias")
+    intermediates = ("argmax",)
+    autocast = ("weight", "bias")  # The table is far too large to cast.
+    dtype_from = "weight"
+    reference = staticmethod(reference.text_cnn)
 
-    def autocast(self, tokens: Tensor, table: Tensor, *rest: Any) -> tuple[Any, ...]:
-        return (tokens, table, *map(autocast_to, rest))  # the table is far too large to cast
-
-    def check(
-        self,
-        tokens: Tensor,
-        table: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        lengths: Tensor | None,
-        left: int,
-        right: int,
-        padding_idx: int | None,
-    ) -> None:
-        expect_ids("text_cnn", "tokens", tokens, "batch", "length")
-        expect_tensor("text_cnn", "table", table, "words", "channels")
-        expect_tensor("text_cnn", "weight", weight, "filters", "channels", "window")
-        (words, channels), shape = table.shape, weight.shape
-        if shape[1] != channels or shape[2] < 1:
+    def check(self, args: Arguments) -> None:
+        name, tokens, table, weight = self.name, args.tokens, args.table, args.weight
+        expect_ids(name, "tokens", tokens, "batch", "length")
+        expect_tensor(name, "table", table, "words", "channels")
+        expect_tensor(name, "weight", weight, "filters", "channels", "window")
+        words, channels = table.shape
+        if weight.shape[1] != channels or weight.shape[2] < 1:
             raise ValueError(
-                f"text_cnn: weight has shape {list(shape)}, but table has {channels} channels; "
-                f"expected [filters, {channels}, window of at least 1]"
+                f"text_cnn: weight has shape {list(weight.shape)}, but table has {channels} "
+                f"channels; expected [filters, {channels}, window of at least 1]"
             )
-        expect_device("text_cnn", "tokens", tokens, "table", table)
-        mixed = table.dtype == torch.float32 and weight.element_size() == 2
-        (expect_device if mixed else expect_alike)("text_cnn", "weight", weight, "table", table)
-        if bias is not None:
-            expect_tensor("text_cnn", "bias", bias, "filters")
-            expect_alike("text_cnn", "bias", bias, "weight", weight)
-        if lengths is not None:
-            expect_ids("text_cnn", "lengths", lengths, "batch")
-            expect_device("text_cnn", "lengths", lengths, "table", table)
-        for name, vector, size in (("bias", bias, shape[0]), ("lengths", lengths, tokens.shape[0])):
-            if vector is not None and vector.shape[0] != size:
-                raise ValueError(
-                    f"text_cnn: {name} has shape {list(vector.shape)}; expected [{size}]"
-                )
-        if not (isinstance(left, int) and isinstance(right, int) and left >= 0 and right >= 0):
-            raise ValueError(f"text_cnn: padding is {(left, right)}; expected whole numbers from 0")
-        if padding_idx is not None and not -words <= padding_idx < words:
-            raise ValueError(f"text_cnn: padding_idx is {padding_idx}, but table has {words} rows")
+        expect_device(name, "tokens", tokens, "table", table)
+        expect_alike_or_mixed(name, "weight", weight, "table", table, float32=table)
+        if args.bias is not None:
+            expect_tensor(name, "bias", args.bias, "filters")
+            expect_alike(name, "bias", args.bias, "weight", weight)
+            expect_shape(name, "bias", args.bias, weight.shape[0])
+        if args.lengths is not None:
+            expect_ids(name, "lengths", args.lengths, "batch")
+            expect_device(name, "lengths", args.lengths, "table", table)
+            expect_shape(name, "lengths", args.lengths, tokens.shape[0])
+        padding = (args.pad_left, args.pad_right)
+        if not all(isinstance(side, int) and side >= 0 for side in padding):
+            raise ValueError(f"text_cnn: padding is {padding}; expected whole numbers from 0")
+        if args.padding_idx is not None and not -words <= args.padding_idx < words:
+            raise ValueError(
+                f"text_cnn: padding_idx is {args.padding_idx}, but table has {words} rows"
+            )
 
-    def allocate(self, tokens: Tensor, table: Tensor, weight: Tensor, *_: Any) -> Tensor:
-        return weight.new_empty(tokens.shape[0], weight.shape[0])
+    def allocate(self, args: Arguments) -> Tensor:
+        return args.weight.new_empty(args.tokens.shape[0], args.weight.shape[0])
 
-    def allocate_saved(
-        self, tokens: Tensor, table: Tensor, weight: Tensor, *_: Any
-    ) -> tuple[Tensor]:
-        return (weight.new_empty(tokens.shape[0], weight.shape[0], dtype=torch.int32),)
+    def allocate_intermediates(self, args: Arguments) -> tuple[Tensor]:
+        batch, filters = args.tokens.shape[0], args.weight.shape[0]
+        return (args.weight.new_empty(batch, filters, dtype=torch.int32),)
+
+    def save(self, args: Arguments, out: Tensor, argmax: Tensor) -> Saved:
+        tensors = (args.tokens, args.table, args.weight, args.bias, args.lengths, argmax)
+        return Saved(*tensors, args.pad_left, args.pad_right, args.padding_idx)
 
 
 _TEXT_CNN = _TextCnn()
@@ -98,27 +120,34 @@ def text_cnn(
     tensor([[5.]])
     """
     left, right = padding if isinstance(padding, (tuple, list)) else (padding, padding)
-    if type(left) is not int or type(right) is not int:
-        left, right = (
-            int(side) if isinstance(side, np.integer) else side for side in (left, right)
-        )
+    args = Arguments(
+        tokens, table, weight, bias, lengths, _as_int(left), _as_int(right), padding_idx
+    )
     trained = sparse and torch.is_grad_enabled() and getattr(table, "requires_grad", False)
-    if trained and not (table.is_meta or needs_plain_torch()):
-        _TEXT_CNN.check(
-            tokens, table, autocast_to(weight), autocast_to(bias), lengths, left, right, padding_idx
-        )
-        words, tokens = _distinct(tokens, lengths, table.shape[0])
-        table = torch.nn.functional.embedding(words, table, padding_idx, sparse=True)
-        padding_idx = None
-    return _TEXT_CNN(tokens, table, weight, bias, lengths, left, right, padding_idx)
+    if trained and not (table.is_meta or transform_active()):
+        _TEXT_CNN.check(_TEXT_CNN.cast_for_autocast(args))
+        args = _on_used_words(args)
+    return _TEXT_CNN(args)
 
 
-def _distinct(tokens: Tensor, lengths: Tensor | None, limit: int) -> tuple[Tensor, Tensor]:
-    """The words that the texts hold, and the tokens as places among them."""
-    inside = reference.inside(tokens, lengths)
-    words, places = tokens[inside].unique(return_inverse=True)
-    if len(words) and (words[0] < 0 or words[-1] >= limit):
-        row, column = (inside & ((tokens < 0) | (tokens >= limit))).nonzero()[0].tolist()
+def _as_int(number: int) -> int:
+    return int(number) if isinstance(number, np.integer) else number
+
+
+def _on_used_words(args: Arguments) -> Arguments:
+    """Swaps the table for a gather of the words that the texts use, and renumbers the tokens.
+
+    The kernel gives that small table a dense gradient, which the gather turns into a sparse one.
+    """
+    tokens, word_count = args.tokens, args.table.shape[0]
+    mask = reference.token_mask(tokens, args.lengths)
+    words, indices = tokens[mask].unique(return_inverse=True)
+    if len(words) and (words[0] < 0 or words[-1] >= word_count):
+        row, column = (mask & ((tokens < 0) | (tokens >= word_count))).nonzero()[0].tolist()
         found = f"got the token {int(tokens[row, column])} in row {row}"
-        raise IndexError(f"text_cnn: table has {limit} rows, {found}")
-    return words, places.new_zeros(tokens.shape).masked_scatter_(inside, places)
+        raise IndexError(f"text_cnn: table has {word_count} rows, {found}")
+    return args._replace(
+        tokens=indices.new_zeros(tokens.shape).masked_scatter_(mask, indices),
+        table=torch.nn.functional.embedding(words, args.table, args.padding_idx, sparse=True),
+        padding_idx=None,
+    )

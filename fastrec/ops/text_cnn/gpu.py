@@ -14,9 +14,9 @@ from torch import Tensor
 
 from fastrec.ops import _triton
 from fastrec.ops._triton import block, cdiv, launch, load_tile, multiply_add, span
-from fastrec.ops._triton_alarm import range_alarm, sound_alarm
-from fastrec.ops._triton_product import product
-from fastrec.ops._triton_replay import replayed, scratch
+from fastrec.ops._triton.alarm import range_alarm, sound_alarm
+from fastrec.ops._triton.product import product
+from fastrec.ops._triton.replay import replayed, scratch
 from fastrec.ops.text_cnn.gpu_backward import backward as backward
 from fastrec.ops.text_cnn.gpu_words import by_either_route, by_taps, dense, text_length, words_at
 

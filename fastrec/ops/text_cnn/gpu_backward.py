@@ -15,8 +15,8 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton import block, by_rows, cdiv, launch, load_tile, span
-from fastrec.ops._triton_product import product
-from fastrec.ops._triton_replay import replayed, scratch
+from fastrec.ops._triton.product import product
+from fastrec.ops._triton.replay import replayed, scratch
 from fastrec.ops.text_cnn.gpu_words import by_either_route, by_taps, dense, text_length, words_at
 
 WEIGHT = 64, 64, 4, 1  # uses and channels in a tile, warps and stages
@@ -126,7 +126,7 @@ def _sum_sorted(
 
 @replayed
 def backward(grad: Tensor, tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any) -> None:
-    _, lengths, where, left, _, padding_idx, _, dtable, dweight, dbias, _ = rest
+    _, lengths, where, left, _, padding_idx, dtable, dweight, dbias = rest
     words, (filters, channels, taps) = table.shape[0], weight.shape
     grad, table = by_rows(grad), by_rows(table)
     tokens, lengths, where = tokens.contiguous(), dense(lengths), where.contiguous()

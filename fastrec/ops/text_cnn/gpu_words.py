@@ -11,8 +11,8 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton import cdiv, launch, span
-from fastrec.ops._triton_launch import compiling_only
-from fastrec.ops._triton_replay import scratch
+from fastrec.ops._triton.launcher import compiling_only
+from fastrec.ops._triton.replay import scratch
 
 _prepared: set[tuple[Any, ...]] = set()
 

@@ -1,30 +1,25 @@
 """An optimizer's step on the rows that a sparse gradient touches. It has no gradient of its own."""
 
-import functools
-import importlib
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
-from fastrec.backend import current
-from fastrec.ops._operation import has_kernel
-from fastrec.ops._registry import run_on, unwatched
-from fastrec.ops.update_rows import cpu, reference
+from fastrec.ops._core.backends import Backends, launch_on
+from fastrec.ops._core.plain_tensors import is_plain_call
+from fastrec.ops.update_rows import reference
 from fastrec.ops.update_rows.rule import Rule, States
 
 __all__ = ["Rule", "States", "add_rows", "sum_rows", "update_rows"]
 
-
-@functools.cache
-def _gpu() -> ModuleType:
-    return importlib.import_module("fastrec.ops.update_rows.gpu")
+_BACKENDS = Backends(__name__)
 
 
-def _route(*tensors: Tensor) -> ModuleType:
-    if not (has_kernel(tensors[0]) and unwatched(tensors)):
-        return reference
-    return cpu if tensors[0].is_cpu and current.kernels else _gpu()
+def _launchers(*tensors: Tensor) -> ModuleType:
+    """The update has no registered operator, so a call that is not plain takes the formula."""
+    if _BACKENDS.has_kernel(tensors[0]) and is_plain_call(tensors):
+        return _BACKENDS.launchers(tensors[0])
+    return reference
 
 
 def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
@@ -39,15 +34,17 @@ def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: 
                 f"the optimizer has a state of shape {list(state.shape)} on {state.device} for a "
                 f"parameter of shape {list(weight.shape)} on {weight.device}; expected the same"
             )
-    run_on(weight, _route(weight, grad).update_rows, weight, rows.contiguous(), grad, rule, states)
+    launcher = _launchers(weight, grad).update_rows
+    launch_on(weight, launcher, weight, rows.contiguous(), grad, rule, states)
     torch.autograd.graph.increment_version(changed)
 
 
 def add_rows(table: Tensor, rows: Tensor, sums: Tensor) -> None:
-    """`index_add_`, with the same bits on every run."""
-    update_rows(table, rows, sums, Rule(rate=-1.0), States())
+    """Adds `sums` to the table's `rows` as `index_add_` does, with the same bits on every run."""
+    update_rows(table, rows, sums, Rule(lr=-1.0), States())
 
 
-def sum_rows(rows: Tensor, grad: Tensor, limit: int) -> Tensor:
-    """The sum of `grad` for each distinct row below `limit`, perhaps among rows of zeros."""
-    return run_on(grad, _route(grad).sum_rows, rows.contiguous(), grad, limit)[1]
+def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> Tensor:
+    """Returns the sum of `grad` for each distinct row. A GPU adds rows of zeros among them."""
+    _, sums = launch_on(grad, _launchers(grad).sum_rows, rows.contiguous(), grad, table_rows)
+    return sums

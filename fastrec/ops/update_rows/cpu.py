@@ -4,23 +4,29 @@ import torch
 from torch import Tensor
 
 from fastrec.backend import current
-from fastrec.ops import _rows
-from fastrec.ops._checks import accumulator
+from fastrec.ops._core.checks import accumulation_dtype
+from fastrec.ops._embedding import row_gradients
+from fastrec.ops._embedding.fields import Field
 from fastrec.ops.update_rows.rule import Rule, States
 
 
-def sum_rows(rows: Tensor, grad: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    """The gradient of a look-up with one field, which is the whole table."""
-    most, layout = min(len(rows), limit), torch.tensor([[0, limit, 0, 0, 1]], device="cpu")
-    distinct, [sums] = _rows.allocate(most, [grad], [True], accumulator(grad))
+def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> tuple[Tensor, Tensor]:
+    """Sums by row with the backward kernel of a look-up whose one field is the whole table."""
+    field = Field(first_row=0, size=table_rows, number=0, first_column=0, width=1)
+    layout = torch.tensor([field], device="cpu")
+    most = min(len(rows), table_rows)
+    unique_rows, [sums] = row_gradients.allocate(most, [grad], [True], accumulation_dtype(grad))
     assert sums is not None
-    used = current.kernels.lookup_backward(
-        grad[:, None], rows[:, None], limit, None, layout, False, distinct, sums
+    values, mean = None, False
+    count = current.kernels.lookup_backward(
+        grad[:, None], rows[:, None], table_rows, values, layout, mean, unique_rows, sums
     )
-    return distinct[:used], sums[:used]
+    return unique_rows[:count], sums[:count]
 
 
 def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
-    # Autograd drops a gradient's `is_coalesced` mark, so the kernel sees for itself.
+    # Autograd drops a gradient's `is_coalesced` flag, so the kernel itself checks whether the rows
+    # are sorted and unique. If they are not, it changes nothing and returns False.
     if not current.kernels.update_rows(rows, grad, weight, *states, rule):
-        current.kernels.update_rows(*sum_rows(rows, grad, len(weight)), weight, *states, rule)
+        rows, grad = sum_rows(rows, grad, len(weight))
+        current.kernels.update_rows(rows, grad, weight, *states, rule)

@@ -142,7 +142,7 @@ def _update_sorted(
     numbers, factors = [*rule[:-2]], None
     if any(isinstance(x, Tensor) and x.device == weight.device for x in numbers[:2]):
         factors = weight.new_empty(2, dtype=torch.float32)
-        factors[0].fill_(rule.rate), factors[1].fill_(rule.shrink)
+        factors[0].fill_(rule.lr), factors[1].fill_(rule.decay_factor)
         numbers[:2] = 0.0, 0.0
     # A state in another layout than the weights is updated in a copy that has theirs.
     alike = [x if x is None or x.stride() == strides else _like(weight, x) for x in states]

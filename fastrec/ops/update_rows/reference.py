@@ -3,38 +3,44 @@
 import torch
 from torch import Tensor
 
-from fastrec.ops._checks import accumulator
+from fastrec.ops._core.checks import accumulation_dtype
 from fastrec.ops.update_rows.rule import Rule, States
 
 
-def sum_rows(rows: Tensor, grad: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    distinct, places = rows.unique(return_inverse=True)
-    sums = grad.new_zeros(len(distinct), grad.shape[1], dtype=accumulator(grad))
-    return distinct, sums.index_add_(0, places, grad.to(sums.dtype))
+def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> tuple[Tensor, Tensor]:
+    unique_rows, inverse = rows.unique(return_inverse=True)
+    sums = grad.new_zeros(len(unique_rows), grad.shape[1], dtype=accumulation_dtype(grad))
+    return unique_rows, sums.index_add_(0, inverse, grad.to(sums.dtype))
 
 
 def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
-    rows, g = sum_rows(rows, grad, len(weight))
+    rows, grad = sum_rows(rows, grad, len(weight))
 
-    def old(table: Tensor) -> Tensor:
-        return table.index_select(0, rows).to(g.dtype)
+    def load(table: Tensor) -> Tensor:
+        return table.index_select(0, rows).to(grad.dtype)
 
-    def keep(table: Tensor, new: Tensor) -> Tensor:
-        table.index_copy_(0, rows, new.to(table.dtype))
-        return new
+    def store(table: Tensor, values: Tensor) -> None:
+        table.index_copy_(0, rows, values.to(table.dtype))
 
-    g = rule.sign * g + rule.decay * old(weight) if rule.decay else rule.sign * g
-    step = g
-    if states.mean is not None:
-        mean = keep(states.mean, old(states.mean).lerp(g, rule.mean_gain))
-        step = g if rule.centered else mean
-    if states.square is not None:
-        square = rule.square_keep * old(states.square) + rule.square_gain * g * g
-        keep(states.square, square)
-        if states.peak is not None:
-            square = keep(states.peak, torch.maximum(old(states.peak), square))
-        step = step / ((square - mean * mean if rule.centered else square).sqrt() + rule.eps)
-    if states.velocity is not None:
-        velocity = keep(states.velocity, rule.momentum * old(states.velocity) + rule.push * step)
-        step = step + rule.momentum * velocity if rule.nesterov else velocity
-    keep(weight, rule.shrink * old(weight) - rule.rate * step)
+    grad = rule.grad_sign * grad
+    if rule.weight_decay:
+        grad = grad + rule.weight_decay * load(weight)
+    step = grad
+    if states.exp_avg is not None:
+        exp_avg = load(states.exp_avg).lerp(grad, rule.one_minus_beta1)
+        store(states.exp_avg, exp_avg)
+        if not rule.centered:
+            step = exp_avg
+    if states.exp_avg_sq is not None:
+        exp_avg_sq = rule.beta2 * load(states.exp_avg_sq) + rule.one_minus_beta2 * grad * grad
+        store(states.exp_avg_sq, exp_avg_sq)
+        if states.max_exp_avg_sq is not None:
+            exp_avg_sq = torch.maximum(load(states.max_exp_avg_sq), exp_avg_sq)
+            store(states.max_exp_avg_sq, exp_avg_sq)
+        variance = exp_avg_sq - exp_avg * exp_avg if rule.centered else exp_avg_sq
+        step = step / (variance.sqrt() + rule.eps)
+    if states.momentum_buffer is not None:
+        buffer = rule.momentum * load(states.momentum_buffer) + rule.one_minus_dampening * step
+        store(states.momentum_buffer, buffer)
+        step = step + rule.momentum * buffer if rule.nesterov else buffer
+    store(weight, rule.decay_factor * load(weight) - rule.lr * step)

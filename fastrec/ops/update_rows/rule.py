@@ -1,4 +1,7 @@
-"""One update, of which SGD, Adagrad, RMSprop and Adam each use some stages; see reference.py."""
+"""One update rule, of which SGD, Adagrad, RMSprop and Adam each use some stages.
+
+The names are those of `torch.optim`, and reference.py spells the rule out.
+"""
 
 from typing import NamedTuple
 
@@ -6,26 +9,27 @@ from torch import Tensor
 
 
 class States(NamedTuple):
-    """Each has the shape of the weights. A stage whose state is None is left out."""
+    """The optimizer's state, each of the weight's shape. A stage whose state is None is skipped."""
 
-    mean: Tensor | None = None
-    square: Tensor | None = None
-    peak: Tensor | None = None  # the greatest `square` so far
-    velocity: Tensor | None = None
+    exp_avg: Tensor | None = None  # RMSprop's `grad_avg`
+    exp_avg_sq: Tensor | None = None  # RMSprop's `square_avg`, and Adagrad's `sum`
+    max_exp_avg_sq: Tensor | None = None  # for AMSGrad
+    momentum_buffer: Tensor | None = None
 
 
 class Rule(NamedTuple):
-    """In the order of `UpdateRule` in csrc/kernels.h."""
+    """The hyperparameters of one step, in the order of `UpdateRule` in csrc/kernels.h."""
 
-    rate: float | Tensor  # these two may be numbers on the GPU, as a CUDA graph needs
-    shrink: float | Tensor = 1.0
-    sign: float = 1.0
-    decay: float = 0.0
-    mean_gain: float = 0.0
-    square_keep: float = 1.0
-    square_gain: float = 1.0
+    # These two change from step to step, so a CUDA graph needs them as tensors on the GPU.
+    lr: float | Tensor
+    decay_factor: float | Tensor = 1.0  # Decoupled weight decay multiplies the weight by this.
+    grad_sign: float = 1.0  # -1 for `maximize`
+    weight_decay: float = 0.0  # the L2 penalty, which is added to the gradient
+    one_minus_beta1: float = 0.0
+    beta2: float = 1.0
+    one_minus_beta2: float = 1.0  # Adagrad has 1 for both, and so keeps a plain sum.
     eps: float = 0.0
     momentum: float = 0.0
-    push: float = 1.0
+    one_minus_dampening: float = 1.0
     centered: bool = False
     nesterov: bool = False

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fastrec.ops import _triton
 from fastrec.ops._triton import PROGRAMS, block, cdiv, launch, multiply_add, span, store_tile
-from fastrec.ops._triton_replay import scratch
+from fastrec.ops._triton.replay import scratch
 
 # Rows, columns and depth of a tile, warps and stages, by the operands' bytes.
 TILES = {2: (128, 128, 64, 8, 3), 4: (128, 64, 32, 4, 3)}

@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._triton_launch import INTERPRETED
-from fastrec.ops._triton_launch import launch as launch
-from fastrec.ops._triton_replay import scratch
+from fastrec.ops._triton.launcher import INTERPRETED
+from fastrec.ops._triton.launcher import launch as launch
+from fastrec.ops._triton.replay import scratch
 
 MIN_DOT = 16  # the shortest side that tl.dot takes
 PROGRAMS = 264  # two for each multiprocessor of an H100: what a split reduction aims for

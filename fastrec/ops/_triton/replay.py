@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fastrec.ops._triton_launch import INTERPRETED, Launch, Tape, collected, recording
+from fastrec.ops._triton.launcher import INTERPRETED, Launch, Tape, collected, recording
 
 ALIGNMENT = 256  # of each piece of scratch, in bytes
 MAX_PLANS = 512  # for each launcher, whose batch size might never repeat

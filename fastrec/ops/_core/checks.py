@@ -8,12 +8,12 @@ IDS = (torch.int64, torch.int32)
 
 
 def expect_tensor(op: str, name: str, tensor: Tensor, *axes: str) -> None:
-    """A dense floating tensor with the named axes."""
+    """Raises unless this is a dense floating-point tensor with the named axes."""
     _expect(op, name, tensor, axes, FLOATS)
 
 
 def expect_ids(op: str, name: str, tensor: Tensor, *axes: str) -> None:
-    """A dense integer tensor with the named axes."""
+    """Raises unless this is a dense integer tensor with the named axes."""
     _expect(op, name, tensor, axes, IDS)
 
 
@@ -35,6 +35,7 @@ def _expect(
 
 
 def expect_device(op: str, name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    """Raises unless `tensor` is on the device of `other`."""
     if tensor.device != other.device:
         raise ValueError(
             f"{op}: {name} is on {tensor.device}, but {other_name} is on {other.device}; "
@@ -43,7 +44,7 @@ def expect_device(op: str, name: str, tensor: Tensor, other_name: str, other: Te
 
 
 def expect_alike(op: str, name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
-    """`tensor` has the dtype and device of `other`."""
+    """Raises unless `tensor` has the dtype and device of `other`."""
     expect_device(op, name, tensor, other_name, other)
     if tensor.dtype != other.dtype:
         raise TypeError(
@@ -52,15 +53,36 @@ def expect_alike(op: str, name: str, tensor: Tensor, other_name: str, other: Ten
         )
 
 
-def expect_like(op: str, name: str, tensor: Tensor | None, model: Tensor | None) -> None:
-    """`tensor` has the shape, dtype and device of `model`."""
-    came, expected = (
-        x if x is None else (list(x.shape), x.dtype, x.device) for x in (tensor, model)
-    )
-    if came != expected:
-        raise ValueError(f"{op}: {name} has shape, dtype and device {came}; expected {expected}")
+def expect_alike_or_mixed(
+    op: str, name: str, tensor: Tensor, other_name: str, other: Tensor, *, float32: Tensor
+) -> None:
+    """As `expect_alike`, but the one given as `float32` may stay so beside half precision."""
+    half = other if float32 is tensor else tensor
+    if float32.dtype == torch.float32 and half.element_size() == 2:
+        expect_device(op, name, tensor, other_name, other)
+    else:
+        expect_alike(op, name, tensor, other_name, other)
 
 
-def accumulator(tensor: Tensor) -> torch.dtype:
-    """The dtype that sums over `tensor` are kept in."""
+def expect_shape(op: str, name: str, tensor: Tensor, *shape: int | str) -> None:
+    """Raises unless the tensor has these sizes. An axis given by its name may have any size."""
+    for found, size in zip(tensor.shape, shape, strict=True):
+        if not isinstance(size, str) and found != size:
+            expected = ", ".join(map(str, shape))
+            raise ValueError(f"{op}: {name} has shape {list(tensor.shape)}; expected [{expected}]")
+
+
+def expect_like(op: str, name: str, tensor: Tensor | None, expected: Tensor | None) -> None:
+    """Raises unless `tensor` has the shape, dtype and device of `expected`, or both are None."""
+    found, wanted = _metadata(tensor), _metadata(expected)
+    if found != wanted:
+        raise ValueError(f"{op}: {name} has shape, dtype and device {found}; expected {wanted}")
+
+
+def _metadata(tensor: Tensor | None) -> tuple[list[int], torch.dtype, torch.device] | None:
+    return None if tensor is None else (list(tensor.shape), tensor.dtype, tensor.device)
+
+
+def accumulation_dtype(tensor: Tensor) -> torch.dtype:
+    """Returns the dtype in which sums over `tensor` are kept."""
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32

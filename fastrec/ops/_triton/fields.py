@@ -8,10 +8,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops import _fields, _rows
-from fastrec.ops._rows import RowGradients
+from fastrec.ops._embedding import fields as _fields
+from fastrec.ops._embedding import row_gradients
+from fastrec.ops._embedding.reference import entry_weights, redirect_empty_slots
+from fastrec.ops._embedding.row_gradients import RowGradients
 from fastrec.ops._triton import span
-from fastrec.ops._triton_alarm import Alarm
+from fastrec.ops._triton.alarm import Alarm
 
 CHECKED = tl.constexpr(16)  # columns that one step of `check_rows` looks at
 
@@ -26,7 +28,7 @@ class Layout(Alarm):
     def __init__(self, sizes: Sequence[int], widths: Sequence[int], device: torch.device) -> None:
         super().__init__(sum(widths), self._bad_id)
         self.columns = _fields.layout(sizes, widths, device)
-        self._facts = _fields.columns(sizes, widths, torch.device("cpu")).tolist()
+        self._facts = _fields.layout(sizes, widths, torch.device("cpu")).tolist()
         firsts = [fact[3] for e, fact in enumerate(self._facts) if fact[3] == e]
         self.firsts = self.columns.new_tensor(firsts)
         self.counts = len(sizes), sum(widths), max(widths)  # N, E and WIDEST
@@ -35,18 +37,19 @@ class Layout(Alarm):
     def _bad_id(self, report: list[int]) -> str:
         column, value = next(found for found in enumerate(report) if found[1])
         _, size, field, *_ = self._facts[column]
-        return _fields.bad_id(field, size, value)
+        return _fields.bad_id_message(field, size, value)
 
     def entries(
         self, ids: Tensor, values: Tensor | None, mean: bool
     ) -> tuple[Tensor, Tensor | None, Tensor]:
         """The first arguments of every kernel: ids, their factors if any, and the columns."""
         if mean and self.wide:
-            values = _fields.factors(ids, values, self.columns, True, torch.float32)
+            by_column = _fields.Field(*self.columns.unbind(1))
+            values = entry_weights(ids, values, by_column, True, torch.float32)
         return ids.contiguous(), values if values is None else values.contiguous(), self.columns
 
     def touched(self, rows: Tensor) -> Tensor:
-        return _fields.fill_empty(rows) if self.wide else rows
+        return redirect_empty_slots(rows) if self.wide else rows
 
 
 _layouts = functools.cache(Layout)
@@ -57,7 +60,7 @@ def layout(sizes: Sequence[int], widths: Sequence[int], ids: Tensor) -> Layout:
 
 
 def room_for_entries(ids: Tensor, tables: Sequence[Tensor], wanted: Sequence[bool]) -> RowGradients:
-    return _rows.allocate(ids.numel(), tables, wanted)
+    return row_gradients.allocate(ids.numel(), tables, wanted)
 
 
 @triton.jit

@@ -1,0 +1,31 @@
+"""Casts arguments as `torch.autocast` casts those of a matrix product."""
+
+import contextlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _autocast_enabled(device_type: str) -> bool:
+    return device_type != "meta" and torch.is_autocast_enabled(device_type)
+
+
+def is_float_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def to_autocast_dtype(value: Any) -> Any:
+    """Casts `value` to its device's autocast dtype, if it is a tensor that autocast would cast."""
+    if not is_float_tensor(value) or value.dtype == torch.float64:
+        return value
+    if not _autocast_enabled(value.device.type):
+        return value
+    return value.to(torch.get_autocast_dtype(value.device.type))
+
+
+def no_autocast(device_type: str) -> contextlib.AbstractContextManager[Any]:
+    """Returns a context in which autocast is off for this type of device."""
+    if _autocast_enabled(device_type):
+        return torch.autocast(device_type, enabled=False)
+    return contextlib.nullcontext()

@@ -1,0 +1,138 @@
+"""Registers the kernels as operators in `torch.ops.fastrec`.
+
+The compiler, function and dispatch modes, and tensor subclasses see a kernel only as such an
+operator. Whoever calls one directly has skipped the operation's checks. The C++ kernels check their
+tensors themselves, but Triton's cannot, so the checks run again before those.
+"""
+
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastrec.ops._core.backends import uses_cpp
+from fastrec.ops._core.description import Description, Gradients
+from fastrec.ops._core.plain_tensors import is_plain_call
+
+LIBRARY = torch.library.Library("fastrec", "DEF")
+
+_SCHEMA_TYPES: dict[Any, str] = {
+    Tensor: "Tensor",
+    Tensor | None: "Tensor?",
+    bool: "bool",
+    int: "int",
+    int | None: "int?",
+    float: "float",
+    str: "str",
+    Sequence[int]: "int[]",
+}
+
+
+def _parameters(named_tuple: type) -> dict[str, str]:
+    """Returns each member's name, with its type as an operator's schema writes it."""
+    return {name: _SCHEMA_TYPES[kind] for name, kind in typing.get_type_hints(named_tuple).items()}
+
+
+def count_tensors(named_tuple: type) -> int:
+    """Returns how many members are tensors, optional ones included."""
+    return sum(kind.startswith("Tensor") for kind in _parameters(named_tuple).values())
+
+
+def _define(
+    name: str,
+    parameters: dict[str, str],
+    result_count: int,
+    run: Callable[..., Sequence[Tensor]],
+    allocate: Callable[..., Sequence[Tensor]],
+) -> Any:
+    """Defines an operator that `run` computes. The compiler calls `allocate` for its shapes."""
+
+    def returned(results: Sequence[Tensor]) -> Any:
+        return results[0] if result_count == 1 else tuple(results)
+
+    def implementation(*arguments: Any) -> Any:
+        for (parameter, kind), value in zip(parameters.items(), arguments, strict=True):
+            if value is None and kind == "Tensor":  # The dispatcher lets this through.
+                raise TypeError(f"{name}: {parameter} is None; expected a tensor")
+        return returned(run(*arguments))
+
+    def fake(*arguments: Any) -> Any:
+        return returned(allocate(*arguments))
+
+    signature = ", ".join(f"{kind} {parameter}" for parameter, kind in parameters.items())
+    returns = "Tensor" if result_count == 1 else f"({', '.join(['Tensor'] * result_count)})"
+    LIBRARY.define(f"{name}({signature}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
+    for device in ("CPU", "CUDA"):
+        LIBRARY.impl(name, implementation, device)
+    torch.library.register_fake(f"fastrec::{name}", fake, lib=LIBRARY)
+    return getattr(torch.ops.fastrec, name).default
+
+
+class ForwardOperator:
+    """The operator `<name>(<Arguments>)`, which returns the result and the intermediates."""
+
+    def __init__(self, operation: Description, launch: Callable[[Any], Sequence[Tensor]]) -> None:
+        def run(*arguments: Any) -> Sequence[Tensor]:
+            args = operation.arguments_type._make(arguments)
+            if not uses_cpp(args[0]):
+                operation.check(args)
+            return launch(args)
+
+        def allocate(*arguments: Any) -> Sequence[Tensor]:
+            args = operation.arguments_type._make(arguments)
+            return operation.allocate(args), *operation.allocate_intermediates(args)
+
+        self._result_count = 1 + len(operation.intermediates)
+        self.registered = _define(
+            operation.name, _parameters(operation.arguments_type), self._result_count, run, allocate
+        )
+
+    def __call__(self, args: Any) -> Tensor:
+        results = self.registered(*args)
+        return results if self._result_count == 1 else results[0]
+
+
+class BackwardOperator:
+    """The operator `<name>(grad_out, needs, <Saved>)`, which returns the gradients that are needed.
+
+    An operator cannot return None, so it returns an empty tensor for each of the others.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        operation: Description,
+        result_count: int,
+        *,
+        allocate: Callable[[Any, Sequence[bool]], Gradients],
+        launch: Callable[[Tensor, Any, Sequence[bool]], Gradients],
+    ) -> None:
+        saved_type = operation.saved_type or operation.arguments_type
+
+        def without_none(grad_out: Tensor, results: Gradients) -> Sequence[Tensor]:
+            return [grad_out.new_empty(0) if x is None else x for x in results]
+
+        def run(grad_out: Tensor, needs: Sequence[bool], *members: Any) -> Sequence[Tensor]:
+            saved = saved_type._make(members)
+            if not uses_cpp(grad_out):
+                operation.check_saved(grad_out, saved)
+            return without_none(grad_out, launch(grad_out, saved, needs))
+
+        def fake(grad_out: Tensor, needs: Sequence[bool], *members: Any) -> Sequence[Tensor]:
+            return without_none(grad_out, allocate(saved_type._make(members), needs))
+
+        parameters = {"grad_out": "Tensor", "needs": "bool[]", **_parameters(saved_type)}
+        self.registered = _define(name, parameters, result_count, run, fake)
+        self._launch = launch
+        self._result_count = result_count
+
+    def __call__(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
+        """Launches the kernel, through torch's dispatcher only if the call is not plain."""
+        if is_plain_call((grad_out, *saved)):
+            return self._launch(grad_out, saved, needs)
+        results = self.registered(grad_out, needs, *saved)
+        if self._result_count == 1:
+            results = [results]
+        return [x if needed else None for x, needed in zip(results, needs, strict=True)]

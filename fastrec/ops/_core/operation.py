@@ -1,0 +1,101 @@
+"""The dispatch core, which sends each call of an operation to its formula or to a kernel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastrec.ops._core.autocast import to_autocast_dtype
+from fastrec.ops._core.autograd import AutogradRule
+from fastrec.ops._core.backends import Backends, launch_on, uses_cpp
+from fastrec.ops._core.description import Description, Gradients
+from fastrec.ops._core.library import BackwardOperator, ForwardOperator
+from fastrec.ops._core.plain_tensors import cache_key
+from fastrec.ops._core.torch_compat import any_autocast_enabled, any_requires_grad
+
+MAX_CHECKED_CALLS = 512  # The cache is bounded because a batch size might never repeat.
+
+
+class Operation(Description):
+    """A description that can be called. Its one instance registers `torch.ops.fastrec.<name>`."""
+
+    def __init__(self) -> None:
+        self.backends = Backends(type(self).__module__)
+        self._forward_operator = ForwardOperator(self, self.launch_forward)
+        self._backward_operator = BackwardOperator(
+            f"{self.name}_backward",
+            self,
+            len(self.differentiable),
+            allocate=self.allocate_gradients,
+            launch=self.launch_backward,
+        )
+        self._autograd = AutogradRule(self, self.backends, self.launch_forward, self.backward)
+        self._autograd.register(self._forward_operator)
+        self._no_intermediates = (None,) * len(self.intermediates)
+        self._checked_calls: set[tuple[Any, ...]] = set()
+
+    def __call__(self, args: Any) -> Tensor:
+        """Computes the result for an `Arguments`, in one of three ways.
+
+        1. By the formula, where there is no kernel.
+        2. Through the registered operator, where the compiler, a mode or a subclass must see it.
+        3. By the launcher itself, inside an autograd function if a gradient may follow.
+        """
+        if self.autocast and any_autocast_enabled():
+            args = self.cast_for_autocast(args)
+
+        # A plain call with the shapes, dtypes and options of an earlier one skips these steps.
+        key = cache_key(args)
+        if key is None or key not in self._checked_calls:
+            self.check(args)
+            if not self.backends.has_kernel(getattr(args, self.dtype_from)):
+                return self.formula(args)
+            if key is None:
+                return self._forward_operator(args)
+            if len(self._checked_calls) >= MAX_CHECKED_CALLS:
+                self._checked_calls.clear()
+            self._checked_calls.add(key)
+
+        if torch.is_grad_enabled() and any_requires_grad(*args):
+            return self._autograd.apply(*args)
+        return self.launch_forward(args, False)[0]
+
+    def cast_for_autocast(self, args: Any) -> Any:
+        """Returns the arguments with those named in `autocast` cast to autocast's dtype."""
+        named = zip(self.arguments_type._fields, args, strict=True)
+        return self.arguments_type(
+            *[to_autocast_dtype(x) if name in self.autocast else x for name, x in named]
+        )
+
+    def launch_forward(self, args: Any, for_backward: bool = True) -> tuple[Any, ...]:
+        """Runs the forward kernel. Returns the result, followed by the intermediates."""
+        out = self.allocate(args)
+        on_cpp = uses_cpp(out)
+        results: tuple[Any, ...] = (out,)
+        if self.intermediates:
+            skipped = on_cpp and not for_backward
+            results += self._no_intermediates if skipped else self.allocate_intermediates(args)
+        if on_cpp:
+            self.backends.cpu.forward(*(args + results))
+        else:
+            launch_on(out, self.backends.gpu.forward, *(args + results))
+        return results
+
+    def backward(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
+        """Returns the gradients that autograd receives from the kernels."""
+        return self._backward_operator(grad_out, saved, needs)
+
+    def allocate_gradients(self, saved: Any, needs: Sequence[bool]) -> Gradients:
+        return [
+            self.allocate_gradient(name, saved) if needed else None
+            for name, needed in zip(self.differentiable, needs, strict=True)
+        ]
+
+    def launch_backward(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
+        """Runs the backward kernel. Returns the gradients."""
+        gradients = self.allocate_gradients(saved, needs)
+        if any(needs):
+            launcher = self.backends.launchers(grad_out).backward
+            launch_on(grad_out, launcher, grad_out, *saved, *gradients)
+        return gradients

@@ -1,0 +1,257 @@
+"""Every private name of torch that fastrec uses, each with a public way to stand in for it.
+
+The private names are much cheaper to call, which matters when a kernel takes a few microseconds.
+Each is probed once, at import. If a release of torch renames one, it is listed in `MISSING` and
+calls take the public, slower way.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, compiler
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.nn.modules import module as torch_module
+
+MISSING: list[str] = []
+
+
+def _probe(name: str, trial: Callable[[Any], object] = lambda found: None) -> Any:
+    """Returns the attribute of torch with this dotted name, or None if it or its trial fails."""
+    try:
+        found = functools.reduce(getattr, name.split("."), torch)
+        trial(found)
+    except (AttributeError, TypeError, RuntimeError) as error:
+        MISSING.append(f"torch.{name}: {error}")
+        return None
+    return found
+
+
+def _call(function: Callable[[], object]) -> object:
+    return function()
+
+
+def _sample() -> Tensor:
+    return torch.zeros(1, device="cpu")
+
+
+# Autocast and autograd
+
+
+def _any_autocast_enabled() -> bool:
+    return any(torch.is_autocast_enabled(device) for device in ("cpu", "cuda", "mps", "xpu"))
+
+
+def _any_requires_grad(*values: Any) -> bool:
+    return any(isinstance(value, Tensor) and value.requires_grad for value in values)
+
+
+any_autocast_enabled = _probe("_C._is_any_autocast_enabled", _call) or _any_autocast_enabled
+any_requires_grad = _probe("_C._any_requires_grad", lambda f: f(_sample())) or _any_requires_grad
+_FunctionBase = _probe("_C._FunctionBase", lambda base: base.apply)
+
+
+def fast_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """Returns the `apply` of the function's C++ base, which skips the handling of `torch.func`."""
+    if _FunctionBase is None:
+        return function.apply
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+# Transforms that cannot see through a kernel
+
+
+class _WithoutFuncSupport(torch.autograd.Function):
+    """Has no `setup_context`, so torch refuses to apply it under a `torch.func` transform."""
+
+    @staticmethod
+    def forward(ctx: Any) -> None:
+        return None
+
+
+def _func_transform_active() -> bool:
+    if is_compiling():
+        return True  # The trial below cannot be traced, and the formula is always right.
+    try:
+        _WithoutFuncSupport.apply()
+    except RuntimeError:
+        return True
+    return False
+
+
+def _forward_ad_active() -> bool:
+    if is_compiling():
+        return True  # As above.
+    try:
+        forward_ad.make_dual(_sample(), _sample())  # This raises outside of a `dual_level`.
+    except RuntimeError:
+        return False
+    return True
+
+
+func_transform_active = (
+    _probe("_C._are_functorch_transforms_active", _call) or _func_transform_active
+)
+_HAS_DUAL_LEVEL = _probe("autograd.forward_ad._current_level") is not None
+_HAS_EXPORT_FLAG = _probe("compiler._is_exporting_flag") is not None
+
+
+def transform_active() -> bool:
+    """Whether `torch.func`, forward-mode autograd, export or tracing is looking at the call."""
+    return (
+        func_transform_active()
+        or (forward_ad._current_level >= 0 if _HAS_DUAL_LEVEL else _forward_ad_active())
+        # In torch 2.10, the public `is_exporting` is also true under `torch.compile`.
+        or (compiler._is_exporting_flag if _HAS_EXPORT_FLAG else compiler.is_exporting())
+        or torch.jit.is_tracing()
+    )
+
+
+# The dispatcher. Without these two, every call goes through the registered operators.
+
+dispatch_mode_count = _probe("_C._len_torch_dispatch_stack", _call)
+dispatch_keys = _probe("_C._dispatch_keys", lambda keys: keys(_sample()).raw_repr())
+CAN_SKIP_DISPATCHER = dispatch_mode_count is not None and dispatch_keys is not None
+
+
+# CUDA. A trial call would start the driver, so these are only looked up.
+
+
+def _current_cuda_stream(device: int) -> int:
+    return torch.cuda.current_stream(device).cuda_stream
+
+
+def _probe_cuda(name: str) -> Any:
+    return _probe(name) if torch.backends.cuda.is_built() else None
+
+
+current_cuda_device = _probe_cuda("_C._cuda_getDevice") or torch.cuda.current_device
+current_cuda_stream = _probe_cuda("_C._cuda_getCurrentRawStream") or _current_cuda_stream
+_fp32_precision = _probe("_C._get_fp32_precision_getter", lambda get: get("cuda", "matmul"))
+_cuda_sleep = _probe("cuda._sleep")
+
+
+def tf32_enabled() -> bool:
+    """Whether torch's float32 matrix products on a GPU may use TF32."""
+    if _fp32_precision is None:
+        return torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return _fp32_precision("cuda", "matmul") == "tf32"
+
+
+def cuda_sleep(cycles: int) -> None:
+    """Keeps the current stream busy for a while, so that a benchmark can queue work behind it."""
+    if _cuda_sleep is None:
+        raise RuntimeError("this release of torch has no way to hold up a CUDA stream")
+    _cuda_sleep(cycles)
+
+
+# Sparse tensors
+
+_HAS_RAW_SPARSE_PARTS = bool(_probe("Tensor._indices") and _probe("Tensor._values"))
+
+
+def sparse_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the indices and values of a sparse COO tensor. An index may occur several times."""
+    if _HAS_RAW_SPARSE_PARTS:
+        return tensor._indices(), tensor._values()
+    tensor = tensor.coalesce()
+    return tensor.indices(), tensor.values()
+
+
+# Modules
+
+
+def _has_hooks(module: torch.nn.Module) -> bool:
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+        or torch_module._global_forward_pre_hooks
+        or torch_module._global_forward_hooks
+        or torch_module._global_backward_pre_hooks
+        or torch_module._global_backward_hooks
+    )
+
+
+_CAN_SEE_HOOKS = _probe("nn.Module", lambda module: _has_hooks(module())) is not None
+_CAN_SEE_CHILDREN = _probe("nn.Module", lambda module: module()._modules) is not None
+
+
+def get_child(module: torch.nn.Module, name: str) -> Any:
+    """Returns a child module in a fraction of the time that `getattr` takes."""
+    return module._modules[name] if _CAN_SEE_CHILDREN else getattr(module, name)
+
+
+def may_have_hooks(module: torch.nn.Module) -> bool:
+    """Whether calling the module may run a hook, of its own or a global one."""
+    return _has_hooks(module) if _CAN_SEE_HOOKS else True
+
+
+_ignore_in_data_parallel = _probe(
+    "nn.parallel.DistributedDataParallel._set_params_and_buffers_to_ignore_for_model"
+)
+
+
+def ignore_in_data_parallel(module: torch.nn.Module, names: list[str]) -> None:
+    """Tells `DistributedDataParallel` not to reduce the gradients of the named parameters."""
+    if _ignore_in_data_parallel is None:
+        raise RuntimeError(
+            "this release of torch cannot leave embedding tables out of DistributedDataParallel; "
+            "train in one process"
+        )
+    _ignore_in_data_parallel(module, names)
+
+
+# Optimizers
+
+# The public decorator imports the whole compiler, which takes a second or more.
+never_compiled = _probe("_disable_dynamo") or torch.compiler.disable
+_HAS_INIT_GROUP = all(
+    _probe(f"optim.{name}._init_group") for name in ("Adagrad", "Adam", "RMSprop", "SGD")
+)
+
+
+def _with_dense_gradients(group: dict[str, Any]) -> list[Tensor]:
+    return [p for p in group["params"] if p.grad is not None and not p.grad.is_sparse]
+
+
+class DenseStep(torch.optim.Optimizer):
+    """Runs the step of the torch optimizer that follows it among the bases, on dense gradients."""
+
+    # A fused optimizer tells `GradScaler` that it unscales gradients itself. The sparse update does
+    # not, so this stays false whatever torch's constructor assigns.
+    _step_supports_amp_scaling = property(lambda _: False, lambda *_: None)
+
+    def _init_group(self, group: dict[str, Any], *lists: Any) -> Any:
+        """Hides sparse gradients where torch collects a group's tensors, compiled or not."""
+        dense = group | {"params": _with_dense_gradients(group)}
+        return super()._init_group(dense, *lists)  # type: ignore[misc]
+
+    def step_dense(self) -> None:
+        step: Any = super().step.__func__  # type: ignore[attr-defined]
+        if hasattr(step, "hooked"):
+            step = step.__wrapped__  # The subclass's own `step` has run the hooks already.
+        if _HAS_INIT_GROUP:
+            step(self)
+        else:
+            with replacing_parameters(self, _with_dense_gradients):
+                step(self)
+
+
+@contextlib.contextmanager
+def replacing_parameters(
+    optimizer: torch.optim.Optimizer, replace: Callable[[dict[str, Any]], list[Tensor]]
+) -> Iterator[None]:
+    """While the block lasts, each group of the optimizer has the parameters `replace(group)`."""
+    originals = [group["params"] for group in optimizer.param_groups]
+    for group in optimizer.param_groups:
+        group["params"] = replace(group)
+    try:
+        yield
+    finally:
+        for group, parameters in zip(optimizer.param_groups, originals, strict=True):
+            group["params"] = parameters

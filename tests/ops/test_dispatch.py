@@ -1,0 +1,170 @@
+"""The dispatch core: which back end a call reaches, and operations that lack one."""
+
+import importlib
+import inspect
+import sys
+import textwrap
+from unittest import mock
+
+import pytest
+import torch
+
+import fastrec
+from fastrec.backend import current
+from fastrec.ops._core.backends import Backends
+from fastrec.ops._core.operation import MAX_CHECKED_CALLS
+from fastrec.ops._embedding.operation import EmbeddingOperation
+from fastrec.ops.fm import _FM
+from tests.compare import evaluate
+from tests.conftest import operation_classes
+from tests.ops.table import every_entry
+
+OPERATIONS = list(operation_classes())
+
+
+@every_entry
+def test_both_passes_run_on_the_back_end_that_was_chosen(entry, backend):
+    [operation] = [kind for kind in OPERATIONS if kind.name == entry.op]
+    backends = Backends(operation.__module__)
+    inputs = entry.make(entry.awkward[0], device=backend.device)
+    cpp = mock.Mock(wraps=current.kernels) if backend.compiled else None
+    with mock.patch.object(operation, "reference", side_effect=operation.reference) as formula:
+        if backend.compiled:
+            assert current.kernels.__name__ == f"fastrec._C.{backend.name}"
+            cpp.has_bfloat16_products = current.kernels.has_bfloat16_products
+            with mock.patch.object(current, "kernels", cpp):
+                evaluate(entry, inputs)
+            assert len(cpp.method_calls) >= 2
+            formula.assert_not_called()
+        elif backend.name != "reference" and backends.has_gpu:
+            second = "row_gradients" if issubclass(operation, EmbeddingOperation) else "backward"
+            with spy(backends.gpu, "forward") as forward, spy(backends.gpu, second) as backward:
+                evaluate(entry, inputs)
+            assert (forward.call_count, backward.call_count, formula.call_count) == (1, 1, 0)
+        else:
+            evaluate(entry, inputs)
+            formula.assert_called_once()
+
+
+def spy(module, name):
+    return mock.patch.object(module, name, wraps=getattr(module, name))
+
+
+@pytest.mark.parametrize("module", ["reference", "cpu"])
+@pytest.mark.parametrize("operation", OPERATIONS, ids=lambda kind: kind.name)
+def test_formulas_and_launchers_name_their_parameters_as_the_description_does(operation, module):
+    def parameters(function):
+        return list(inspect.signature(function).parameters)
+
+    arguments = list(operation.arguments_type._fields)
+    if module == "reference":
+        assert parameters(operation.reference) == arguments
+        return
+    backends = Backends(operation.__module__)
+    if not getattr(backends, f"has_{module}"):
+        pytest.skip("the formula stands in for this back end")
+    launchers = getattr(backends, module)
+    assert parameters(launchers.forward) == [*arguments, "out", *operation.intermediates]
+    saved = ["grad_out", *(operation.saved_type or operation.arguments_type)._fields]
+    gradients = [f"grad_{name}" for name in operation.differentiable]
+    if not issubclass(operation, EmbeddingOperation):
+        assert parameters(launchers.backward) == [*saved, *gradients]
+    elif module == "cpu":
+        assert parameters(launchers.backward) == [*saved, *gradients, "rows"]
+    else:
+        assert parameters(launchers.row_gradients) == [*saved, "needs"]
+
+
+DESCRIPTION = """
+    from typing import NamedTuple
+    from torch import Tensor
+    from fastrec.ops._core.checks import expect_tensor
+    from fastrec.ops._core.operation import Operation
+
+    class Arguments(NamedTuple):
+        x: Tensor
+        power: int
+
+    class _Power(Operation):
+        name = __name__
+        arguments_type = Arguments
+        differentiable = ("x",)
+        dtype_from = "x"
+        reference = staticmethod(lambda x, power: x**power)
+
+        def check(self, args):
+            expect_tensor(self.name, "x", args.x, "batch")
+
+        def allocate(self, args):
+            return args.x.new_empty(args.x.shape)
+
+    _POWER = _Power()
+
+    def power(x, power):
+        return _POWER(Arguments(x, power))
+"""
+CPU_LAUNCHERS = """
+    calls = []
+
+    def forward(x, power, out):
+        calls.append("forward")
+        out.copy_(x**power)
+
+    def backward(grad_out, x, power, grad_x):
+        calls.append("backward")
+        grad_x.copy_(grad_out * power * x ** (power - 1))
+"""
+
+
+@pytest.fixture(scope="module", params=["formula_only", "cpu_only"])
+def new_operation(request, tmp_path_factory):
+    """The package of an operation that has no `gpu.py`, and perhaps no `cpu.py` either."""
+    folder = tmp_path_factory.mktemp("operations") / request.param
+    folder.mkdir()
+    (folder / "__init__.py").write_text(textwrap.dedent(DESCRIPTION))
+    if request.param == "cpu_only":
+        (folder / "cpu.py").write_text(textwrap.dedent(CPU_LAUNCHERS))
+    with mock.patch.object(sys, "path", [str(folder.parent), *sys.path]):
+        return importlib.import_module(request.param)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_missing_back_end_means_the_formula(new_operation, backend, compiled):
+    backends = new_operation._POWER.backends
+    calls = backends.cpu.calls if backends.has_cpu else []
+    calls.clear()
+    torch.compiler.reset()
+    power = new_operation.power
+    if compiled:
+        power = torch.compile(power, fullgraph=True, backend="aot_eager")
+    x = torch.tensor([2.0, 3.0], device=backend.device, requires_grad=True)
+    out = power(x, 3)
+    out.sum().backward()
+    assert (out.tolist(), x.grad.tolist()) == ([8, 27], [12, 27])
+    launched = new_operation.__name__ == "cpu_only" and backend.compiled
+    assert calls == (["forward", "backward"] if launched else [])
+
+
+def test_a_repeated_call_skips_the_checks_but_a_changed_one_does_not():
+    with mock.patch.object(_FM, "check", wraps=_FM.check) as check:
+        for _ in range(3):
+            fastrec.ops.fm(torch.ones(1, 2, 1234))
+        assert check.call_count == 1
+        with pytest.raises(TypeError, match="has dtype"):
+            fastrec.ops.fm(torch.ones(1, 2, 1234, dtype=torch.int64))
+        with pytest.raises(TypeError, match="expected a dense one"):
+            fastrec.ops.fm(torch.ones(1, 2, 1234).to_sparse())
+
+
+def test_the_cache_of_checked_calls_is_bounded():
+    for batch in range(2 * MAX_CHECKED_CALLS):
+        fastrec.ops.fm(torch.ones(batch, 2, 1))
+    assert 0 < len(_FM._checked_calls) <= MAX_CHECKED_CALLS
+
+
+def test_a_registered_operator_refuses_a_gradient_that_no_kernel_has():
+    ids, table = torch.zeros(1, 1, dtype=torch.int64), torch.ones(1, 2)
+    values = torch.ones(1, 1, requires_grad=True)
+    out = torch.ops.fastrec.lookup(ids, table, values, [1], [1], False, False)
+    with pytest.raises(ValueError, match="no kernel has a gradient for values"):
+        out.sum().backward()
