@@ -21,20 +21,20 @@ except ImportError as error:
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
-class _Choice:
-    """The back end in use. Attributes of one object, so that `torch.compile` can guard on them."""
+class _CurrentBackends:
+    """The back ends in use. They are attributes of one object, for `torch.compile` to guard on."""
 
     cpu: str  # an instruction set, "triton" or "reference"
     cuda: str  # "triton" or "reference"
-    kernels: Any  # the C++ kernels, where `cpu` is an instruction set
+    kernels: Any  # the module of C++ kernels if `cpu` is an instruction set, and None otherwise
     warn: dict[str, str]  # by device type, why the first call there must give a warning
 
 
-current = _Choice()
+current = _CurrentBackends()
 
 
 def backends() -> list[str]:
-    """Names that `use_backend` takes on this machine. The first is the default on the CPU.
+    """Returns the names that `use_backend` takes here. The first is the default on the CPU.
 
     >>> backends()[-1]
     'reference'
@@ -76,13 +76,13 @@ def use_backend(name: str) -> Iterator[None]:
 
 
 def warn_once(device_type: str) -> None:
-    """Says that the slow formulas stand in for kernels that were expected on this device."""
+    """Warns that the slow formulas stand in for kernels that were expected on this device."""
     if reason := current.warn.pop(device_type, None):
         warnings.warn(f"fastrec uses plain PyTorch formulas, since {reason}", stacklevel=5)
 
 
 def empty_table(shape: Sequence[int], device: Any, dtype: torch.dtype | None) -> torch.Tensor:
-    """`torch.empty` on huge pages, where random rows are found with fewer page walks."""
+    """Allocates an embedding table on huge pages, where random rows cause fewer TLB misses."""
     table = torch.empty(shape, device=device, dtype=dtype)
     if _instruction_sets and table.is_cpu and type(table) is torch.Tensor:
         _extension.prefer_huge_pages(table.data_ptr(), table.nbytes)
@@ -90,7 +90,7 @@ def empty_table(shape: Sequence[int], device: Any, dtype: torch.dtype | None) ->
 
 
 def describe() -> dict[str, str]:
-    """What runs where, in words."""
+    """Returns the back ends in use, as `fastrec info` prints them."""
     cpu = {"reference": "PyTorch formulas", "triton": "Triton's interpreter"}.get(current.cpu)
     gpu = "no GPU found"
     if torch.cuda.is_available():

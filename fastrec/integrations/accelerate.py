@@ -1,4 +1,4 @@
-"""`accelerate`: giving the layers of one model a faster forward pass."""
+"""`accelerate`, which gives the known layers of one model a faster forward pass."""
 
 import functools
 import inspect
@@ -11,7 +11,15 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from fastrec.integrations.forwards import KNOWN, LOOKALIKES, Forward
+from fastrec.integrations import deepctr, fuxictr, recbole, rechub, torchfm, torchrec
+from fastrec.integrations.forwards import Forward, Replacement
+
+# The layers that can be replaced, by the full name of the class that defines their `forward`.
+KNOWN: dict[str, Replacement] = {
+    name: replacement
+    for library in (deepctr, fuxictr, recbole, rechub, torchfm, torchrec)
+    for name, replacement in library.LAYERS.items()
+}
 
 
 class Layer(NamedTuple):
@@ -54,15 +62,16 @@ def accelerate(model: nn.Module) -> Report:
         name = name or "the model itself"
         known = next((base for base in kind.__mro__ if _full_name(base) in KNOWN), None)
         if known is None:
-            if _worth_a_line(module) and kind not in unknown:
+            if _is_foreign_leaf(module) and kind not in unknown:
                 unknown.add(kind)
-                reason = LOOKALIKES.get(_full_name(kind), "fastrec has no kernel for this class")
+                no_kernel = "fastrec has no kernel for this class"
+                reason = torchrec.LOOKALIKES.get(_full_name(kind), no_kernel)
                 report.left.append(Layer(name, kind.__name__, reason))
-        elif reason := _obstacle(module, known):
+        elif reason := _reason_to_leave(module, known):
             report.left.append(Layer(name, kind.__name__, reason))
         else:
             module.__class__ = _new_class(module, known)
-            report.replaced.append(Layer(name, kind.__name__, KNOWN[_full_name(known)][0]))
+            report.replaced.append(Layer(name, kind.__name__, KNOWN[_full_name(known)].operation))
     return report
 
 
@@ -70,13 +79,14 @@ def _full_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
-def _worth_a_line(module: nn.Module) -> bool:
-    """Not a container, and neither torch's nor ours."""
+def _is_foreign_leaf(module: nn.Module) -> bool:
+    """Whether the module has no children and is neither torch's nor fastrec's."""
     foreign = type(module).__module__.split(".")[0] not in ("torch", "fastrec")
     return foreign and next(module.children(), None) is None
 
 
-def _obstacle(module: nn.Module, known: type[Any]) -> str:
+def _reason_to_leave(module: nn.Module, known: type[Any]) -> str:
+    """Returns why a known layer cannot be replaced, or an empty string if it can."""
     if getattr(module, "_fastrec_accelerated", False):
         return "it is accelerated already"
     if "forward" in vars(module) or type(module).forward is not known.forward:
@@ -93,7 +103,7 @@ def _new_class(module: nn.Module, known: type) -> type[Any]:
 
 
 def _forward(original: Any, fast: Forward) -> Callable[..., Any]:
-    """Calls `fast`, and `original` for what that does not take. TorchScript sees `original`."""
+    """Returns a forward that tries `fast` and falls back to `original`, which TorchScript sees."""
     signature, is_tracing = inspect.signature(original), torch.jit.is_tracing
 
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -114,7 +124,7 @@ def _forward(original: Any, fast: Forward) -> Callable[..., Any]:
 def _accelerated(kind: Any, known: Any) -> type[Any]:
     class Accelerated(kind):
         _fastrec_accelerated = True
-        forward = _forward(known.forward, KNOWN[_full_name(known)][1])
+        forward = _forward(known.forward, KNOWN[_full_name(known)].forward)
 
         def extra_repr(self) -> str:
             return ", ".join(filter(None, [super().extra_repr(), "accelerated by fastrec"]))
@@ -127,5 +137,5 @@ def _accelerated(kind: Any, known: Any) -> type[Any]:
 
 
 def restore(kind: type, known: type) -> Any:
-    """An empty accelerated layer. Pickles name this function, since they cannot name the class."""
+    """Returns an empty accelerated layer. Pickles name this function, as the class is local."""
     return object.__new__(_accelerated(kind, known))

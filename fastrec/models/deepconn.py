@@ -31,8 +31,8 @@ class DeepCoNN(nn.Module):
     """
 
     VARIANTS = ("full", "user", "item", "tfidf", "random", "dp")
-    text_share: Tensor  # what the towers' part of a rating is multiplied by: 1 until `blend`
-    _initial_vectors: Tensor | None = None  # kept only where training changes the vectors
+    text_share: Tensor  # Multiplies the towers' part of a rating. It is 1 until `blend` is called.
+    _initial_vectors: Tensor | None = None  # These are kept only if training changes the vectors.
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class DeepCoNN(nn.Module):
             tower.encoder.embedding.weight.copy_(vectors)
 
     def _reset_own_parameters(self) -> None:
-        """Zeroes w₀, w and the biases. Training is quicker from an `offset`, w₀, of the mean."""
+        """Zeroes w₀, w and the biases. Training is quicker if `offset`, w₀, starts at the mean."""
         for values in (self.offset, self.linear, *self.biases.parameters()):
             if values is not None:
                 nn.init.zeros_(values)
@@ -109,7 +109,7 @@ class DeepCoNN(nn.Module):
 
     @torch.no_grad()
     def blend(self, share: float, mean: float, user_biases: Tensor, item_biases: Tensor) -> None:
-        """Becomes `share` of this model plus the rest of one that adds biases to a mean."""
+        """Mixes this model, with weight `share`, and the bias model mean + b_user + b_item."""
         self.text_share.mul_(share)
         self.offset.mul_(share).add_((1 - share) * mean)
         for own, given in zip(self.biases.parameters(), (user_biases, item_biases), strict=True):
@@ -139,33 +139,34 @@ class DeepCoNN(nn.Module):
     def encode_users(
         self, tokens: Tensor, lengths: Tensor | None = None, ids: Tensor | None = None
     ) -> Tensor:
-        """Vectors such that `encode_users(...) @ encode_items(...).T` holds every pair's rating.
+        """Returns vectors such that `encode_users(...) @ encode_items(...).T` holds all ratings.
 
         The FM splits into the pairs within x, those within y, and ⟨Vᵀx, Vᵀy⟩ across them.
         """
-        shared, own = self._encode("user", tokens, lengths, ids)
-        return torch.cat([self.text_share * shared, own + self.offset, torch.ones_like(own)], 1)
+        factors, bias = self._encode("user", tokens, lengths, ids)
+        return torch.cat([self.text_share * factors, bias + self.offset, torch.ones_like(bias)], 1)
 
     def encode_items(
         self, tokens: Tensor, lengths: Tensor | None = None, ids: Tensor | None = None
     ) -> Tensor:
-        """The other half of `encode_users`."""
-        shared, own = self._encode("item", tokens, lengths, ids)
-        return torch.cat([shared, torch.ones_like(own), own], 1)
+        """Returns the items' vectors for the product that `encode_users` describes."""
+        factors, bias = self._encode("item", tokens, lengths, ids)
+        return torch.cat([factors, torch.ones_like(bias), bias], 1)
 
     def _encode(
         self, side: str, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        half = self._tower(side, tokens, lengths, ids)
-        own = half.new_zeros(half.shape[0]) + self._bias(side, ids)
+        """Returns the factors that meet the other side's, and the terms of this side alone."""
+        half = self._tower(side, tokens, lengths, ids)  # x or y, which is one half of z
+        bias = half.new_zeros(half.shape[0]) + self._bias(side, ids)
         if self.fm is None or self.linear is None:
-            return half, own[:, None]
+            return half, bias[:, None]
         part = slice(self.latent) if side == "user" else slice(self.latent, None)
         # With zeros for the other side, the FM gives the pairs within this one. Calling it also
         # runs its hooks, which may set `v`.
         padding = (0, self.latent) if side == "user" else (self.latent, 0)
         within = half @ self.linear[part] + self.fm(functional.pad(half, padding))
-        return half @ self.fm.v[part], (own + self.text_share * within)[:, None]
+        return half @ self.fm.v[part], (bias + self.text_share * within)[:, None]
 
     def _tower(
         self, side: str, tokens: Tensor, lengths: Tensor | None, ids: Tensor | None

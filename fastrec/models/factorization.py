@@ -13,10 +13,11 @@ from fastrec import ops
 from fastrec.nn import MLP, FieldEmbedding
 from fastrec.nn._arguments import Device, size
 from fastrec.nn._children import can_fuse, reset_children
+from fastrec.ops._core.torch_compat import get_child
 
 
 class _Weights(FieldEmbedding):
-    """One number for each id."""
+    """The linear term's table, with one weight for each id."""
 
     INITIAL_STD = 0.0
 
@@ -45,8 +46,8 @@ class FM(nn.Module):
         sizes = tuple(sizes)
         like: dict[str, Any] = {"device": device, "dtype": dtype}
         options: dict[str, Any] = {"widths": widths, "mode": mode, "sparse": sparse}
-        row = self._row_length(len(sizes), size(self, "dim", dim))
-        self.embedding = FieldEmbedding(sizes, row, **options | like)
+        row_length = self._row_length(len(sizes), size(self, "dim", dim))
+        self.embedding = FieldEmbedding(sizes, row_length, **options | like)
         self.linear = _Weights(sizes, 1, **self.embedding.options() | like)
         self.bias = nn.Parameter(torch.zeros(1, **like))
 
@@ -60,8 +61,7 @@ class FM(nn.Module):
     def forward(
         self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
     ) -> Tensor:
-        children: Any = self._modules  # quicker than the attributes, on a batch of one row
-        table, linear = children["embedding"], children["linear"]
+        table, linear = get_child(self, "embedding"), get_child(self, "linear")
         if not (can_fuse(table, FieldEmbedding) and can_fuse(linear, FieldEmbedding)):
             return self._call_tables(ids, values, widths)
         return self.bias + self._score(
@@ -71,7 +71,7 @@ class FM(nn.Module):
     def _call_tables(
         self, ids: Tensor, values: Tensor | None, widths: Sequence[int] | None
     ) -> Tensor:
-        """The same score from calls of the two tables, so that their hooks run."""
+        """Computes the same score by calling the two tables, so that their hooks run."""
         arguments = ids, values, widths
         widths = self.embedding.widths if widths is None else widths
         # The entries of one field pair with each other too, and so must stay apart.
@@ -126,7 +126,7 @@ class DeepFM(FM):
         super().__init__(sizes, dim, widths=widths, mode=mode, sparse=sparse, **like)
         inputs = len(self.embedding.sizes) * self.embedding.dim
         self.mlp = MLP(inputs, hidden, 1, dropout=dropout, batch_norm=batch_norm, **like)
-        self.mlp.layers[-1].register_parameter("bias", None)  # w₀ is the model's own
+        self.mlp.layers[-1].register_parameter("bias", None)  # The model has w₀ already.
 
     def forward(
         self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None

@@ -1,6 +1,5 @@
 """The product-based neural network of Qu et al. 2016."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -45,19 +44,24 @@ class PNN(nn.Module):
         size(self, "len(hidden)", len(units))
         self.embedding = FieldEmbedding(sizes, dim, widths=widths, mode=mode, sparse=sparse, **like)
         choice(self, "product", product, ProductLayer.PRODUCTS + PairLayer.PRODUCTS)
-        like |= {"dropout": dropout, "batch_norm": batch_norm}
-        self.product = (PairLayer if product in PairLayer.PRODUCTS else ProductLayer)(
-            len(self.embedding.sizes), dim, units[0],
-            product=product, input_std=FieldEmbedding.INITIAL_STD, **like,
-        )  # fmt: skip
-        self.mlp = MLP(units[0], units[1:], 1, **like)
+        first_layer = PairLayer if product in PairLayer.PRODUCTS else ProductLayer
+        self.product = first_layer(
+            len(self.embedding.sizes),
+            dim,
+            units[0],
+            product=product,
+            dropout=dropout,
+            batch_norm=batch_norm,
+            input_std=FieldEmbedding.INITIAL_STD,
+            **like,
+        )
+        self.mlp = MLP(units[0], units[1:], 1, dropout=dropout, batch_norm=batch_norm, **like)
 
     @property
     def bias(self) -> Tensor:
-        """The output's."""
-        # In an old pickle, `mlp` is itself the sequence of layers.
-        layers: Any = self.mlp.layers if isinstance(self.mlp, MLP) else self.mlp
-        return layers[-1].bias
+        """The bias of the output layer."""
+        output: Any = self.mlp.layers[-1]
+        return output.bias
 
     def reset_parameters(self) -> None:
         reset_children(self)
@@ -66,10 +70,3 @@ class PNN(nn.Module):
         self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
     ) -> Tensor:
         return self.mlp(self.product(self.embedding(ids, values, widths))).squeeze(1)
-
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        """Also takes a state whose `mlp` is a plain `nn.Sequential`, linear at 1, 4, 7, …."""
-        for key in list(state) if isinstance(self.mlp, MLP) else []:
-            if found := re.fullmatch(rf"{re.escape(prefix)}mlp\.(\d+)\.(\w+)", key):
-                state[f"{prefix}mlp.layers.{int(found[1]) // 3}.{found[2]}"] = state.pop(key)
-        super()._load_from_state_dict(state, prefix, *args)

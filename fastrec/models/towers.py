@@ -1,4 +1,4 @@
-"""The ways in which DeepCoNN can see a user or an item. Each gives `[B, latent]`."""
+"""DeepCoNN's towers. Each encodes a batch of users or of items as `[B, latent]`."""
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +36,7 @@ class TextTower(nn.Module):
 
 
 class TfidfTower(nn.Module):
-    """The document's TF-IDF vector, of length 1, in place of its word vectors.
+    """The document's TF-IDF vector, with an L2 norm of 1, in place of its word vectors.
 
     That vector has no word order, so each filter spans the whole of it.
     """

@@ -30,7 +30,7 @@ class FieldEmbedding(nn.EmbeddingBag):
     torch.Size([1, 2, 4])
     """
 
-    INITIAL_STD = 0.02  # small, so that an id that was hardly seen adds little noise
+    INITIAL_STD = 0.02  # It is small, so that an id that was hardly seen adds little noise.
 
     def __init__(
         self,
@@ -44,7 +44,8 @@ class FieldEmbedding(nn.EmbeddingBag):
         dtype: torch.dtype | None = None,
     ) -> None:
         sizes = tuple(size(self, f"sizes[{i}]", count) for i, count in enumerate(sizes))
-        dim, fields = size(self, "dim", dim), size(self, "len(sizes)", len(sizes))
+        dim = size(self, "dim", dim)
+        fields = size(self, "len(sizes)", len(sizes))
         widths = [1] * fields if widths is None else widths
         widths = tuple(size(self, f"widths[{i}]", count) for i, count in enumerate(widths))
         if len(widths) != fields:
@@ -71,15 +72,15 @@ class FieldEmbedding(nn.EmbeddingBag):
         return lookup(ids, self.weight, self.sizes, values, **self.options(widths))
 
     def options(self, widths: Sequence[int] | None = None) -> dict[str, Any]:
-        """What `ops.lookup`, `ops.lookup_fm` and `ops.lookup_ffm` need to know of this table."""
+        """Returns this table's keyword arguments for `ops.lookup`, `lookup_fm` and `lookup_ffm`."""
         widths = self.widths if widths is None else widths
         return {"widths": widths, "mode": self.mode, "sparse": self.sparse}
 
     @property
     def offsets(self) -> Tensor:
-        """Each field's first row, then the number of rows: a `state_dict`'s record of its fields.
+        """Each field's first row, then the number of rows. A `state_dict` records the fields by it.
 
-        It follows from `sizes`, and is no buffer, so that averaging a model's buffers leaves it.
+        It is computed from `sizes` and is not a buffer, so weight averaging cannot change it.
         """
         return self._offsets(self.weight.device)
 
@@ -102,20 +103,23 @@ class FieldEmbedding(nn.EmbeddingBag):
         super()._load_from_state_dict(state, prefix, *args)
 
     def _has_offsets(self, stored: Tensor) -> bool:
-        """A mean of several states holds the offsets as floats, which may have been rounded."""
+        """Compares offsets, allowing for the rounded floats that an average of states holds."""
         own = self._offsets(stored.device).to(stored.dtype)
         if not stored.is_floating_point() or stored.shape != own.shape:
             return torch.equal(stored, own)
         return torch.allclose(stored, own, rtol=1e-5, atol=0)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Also takes pickles from before the base class, `widths` and `mode`."""
-        sizes = state["sizes"]
-        base = nn.EmbeddingBag(sum(sizes), state["dim"], mode="sum", device="meta")
-        super().__setstate__(vars(base) | {"widths": (1,) * len(sizes)} | state)
-        self._buffers.pop("offsets", None)
+        """Migrates a pickle of format version 1, with no base class and an `offsets` buffer."""
+        if "num_embeddings" in state:
+            super().__setstate__(state)
+            return
+        base = nn.EmbeddingBag(sum(state["sizes"]), state["dim"], device="meta")
+        super().__setstate__(vars(base) | state)
+        del self.offsets
 
     def extra_repr(self) -> str:
-        shape = f"fields={len(self.sizes)}, rows={len(self.weight)}, dim={self.dim}"
-        wide = f", columns={sum(self.widths)}, mode={self.mode!r}" * (max(self.widths) > 1)
-        return f"{shape}{wide}, sparse={self.sparse}"
+        settings = [f"fields={len(self.sizes)}", f"rows={len(self.weight)}", f"dim={self.dim}"]
+        if max(self.widths) > 1:
+            settings += [f"columns={sum(self.widths)}", f"mode={self.mode!r}"]
+        return ", ".join([*settings, f"sparse={self.sparse}"])

@@ -41,7 +41,7 @@ class DenseFM(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Features of variance 1 give a result of variance about 1/2."""
+        """Initialises `v` so that features of variance 1 give a result of variance about 1/2."""
         nn.init.normal_(self.v, std=self.features**-0.5 * self.rank**-0.25)
 
     def forward(self, z: Tensor) -> Tensor:

@@ -11,17 +11,20 @@ from torch.compiler import is_compiling
 from fastrec import ops
 from fastrec.nn._arguments import Device, parameter, size
 from fastrec.nn._children import can_fuse, reset_children
+from fastrec.ops._core.torch_compat import get_child
 from fastrec.ops.linear import linear
 
-# Below so many values, torch's own passes take less time than the Python around a kernel does.
-FEW, FEW_DROPPED = 32768, 2048
+# On fewer values than these, torch's own ReLU and dropout take less time than the Python around
+# our kernel does.
+MIN_FUSED_VALUES = 32768
+MIN_FUSED_VALUES_WITH_DROPOUT = 2048
 
 
 class Activation(nn.Module):
-    """What ends a hidden layer: its bias, batch norm if wanted, ReLU and dropout.
+    """The epilogue of a hidden layer: its bias, batch norm if wanted, ReLU and dropout.
 
-    `x` is the layer's product, and `other` a further term of its shape. The child `dropout` is an
-    ordinary `nn.Dropout`, whose rate and mode the fused pass follows.
+    `x` is the layer's GEMM result, and `other` a further term of its shape. The child `dropout` is
+    an ordinary `nn.Dropout`, whose rate and mode the fused pass follows.
     """
 
     def __init__(self, units: int, dropout: float, batch_norm: bool, **like: Any) -> None:
@@ -42,23 +45,25 @@ class Activation(nn.Module):
         reset_children(self)
 
     def forward(self, x: Tensor, bias: Tensor | None = None, other: Tensor | None = None) -> Tensor:
-        if (norm := self.norm) is not None:
-            x, bias, other = norm(_add(x, bias, other)), None, None
-        dropout: Any = self._modules["dropout"]  # quicker than the attribute, on a batch of one row
+        norm = self.norm
+        if norm is not None:
+            x = norm(_add(x, bias, other))
+            bias = other = None
+        dropout = get_child(self, "dropout")
         if not can_fuse(dropout, nn.Dropout):
             return dropout(_relu_dropout(x, bias, other, 0.0))
         return _relu_dropout(x, bias, other, dropout.p if dropout.training else 0.0)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Also takes the pickle of an activation that held the dropout rate itself."""
+        """Migrates a pickle of format version 1, which held the dropout rate itself."""
         super().__setstate__(state)
-        if "dropout" not in self._modules:
+        if "p" in state:
             self.dropout = nn.Dropout(self.__dict__.pop("p")).train(self.training)
             del self.inplace
 
 
 def _add(x: Tensor, bias: Tensor | None, other: Tensor | None) -> Tensor:
-    """The sum in the dtype of `x`, which under autocast is narrower than the bias."""
+    """Returns the sum in the dtype of `x`, which under autocast is narrower than the bias."""
     if bias is None:
         total = x if other is None else x + other
     else:
@@ -67,30 +72,19 @@ def _add(x: Tensor, bias: Tensor | None, other: Tensor | None) -> Tensor:
 
 
 def _relu_dropout(x: Tensor, bias: Tensor | None, other: Tensor | None, p: float) -> Tensor:
-    few = x.is_cpu and not is_compiling() and x.numel() < (FEW_DROPPED if p else FEW)
-    if not few:
+    min_values = MIN_FUSED_VALUES_WITH_DROPOUT if p else MIN_FUSED_VALUES
+    if not x.is_cpu or is_compiling() or x.numel() >= min_values:
         return ops.relu_dropout(x, bias, other, p=p)
     total = _add(x, bias, other)
-    active = x.relu() if total is x else total.relu_()  # the caller's tensor is never overwritten
+    active = x.relu() if total is x else total.relu_()  # The caller's tensor must stay intact.
     return torch.dropout(active, p, True) if p else active
-
-
-class FirstLayer(nn.Module):
-    """A hidden layer over embeddings. A pickle of one that has no `activation` means plain ReLU."""
-
-    activation: Activation
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "activation" not in self._modules:
-            self.activation = Activation(0, 0.0, False).train(self.training)
 
 
 class Hidden(nn.Module):
     """One hidden layer: `activation(x @ weight.T + bias)`.
 
     It has the attributes of an `nn.Linear` but is not one, since its result is not linear. With
-    batch norm it has no bias, which the norm would take away.
+    batch norm it has no bias, which the norm would cancel.
     """
 
     bias: nn.Parameter | None
@@ -106,13 +100,12 @@ class Hidden(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """The weight and the bias start as those of an `nn.Linear` do."""
+        """Initialises the weight and the bias as those of an `nn.Linear`."""
         nn.Linear.reset_parameters(self)  # type: ignore[arg-type]
         reset_children(self)
 
     def forward(self, x: Tensor) -> Tensor:
-        activation: Any = self._modules["activation"]
-        return activation(linear(x, self.weight), self.bias)
+        return get_child(self, "activation")(linear(x, self.weight), self.bias)
 
     def extra_repr(self) -> str:
         return nn.Linear.extra_repr(self)  # type: ignore[arg-type]
@@ -143,9 +136,9 @@ class MLP(nn.Module):
         like: dict[str, Any] = {"device": device, "dtype": dtype}
         self.in_features = size(self, "in_features", in_features)
         widths = [self.in_features, *(size(self, f"hidden[{i}]", x) for i, x in enumerate(hidden))]
-        self.layers = nn.Sequential(
-            *(Hidden(*pair, dropout, batch_norm, **like) for pair in itertools.pairwise(widths))
-        )
+        self.layers = nn.Sequential()
+        for inputs, units in itertools.pairwise(widths):
+            self.layers.append(Hidden(inputs, units, dropout, batch_norm, **like))
         if out_features is not None:
             self.layers.append(
                 nn.Linear(widths[-1], size(self, "out_features", out_features), **like)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from fastrec import ops
 from fastrec.nn._arguments import Device, choice, parameter, size
 from fastrec.nn._children import reset_children
-from fastrec.nn.mlp import Activation, FirstLayer
+from fastrec.nn.mlp import Activation
 from fastrec.nn.product import ProductLayer
 from fastrec.ops import _pairs
 from fastrec.ops.linear import linear
@@ -55,7 +55,7 @@ class PairKernel(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Results start at the size of plain inner products."""
+        """Initialises the kernel so that results have the size of plain inner products."""
         nn.init.normal_(self.kernel, std=self.dim**-0.5 if self.kind == "matrix" else 1.0)
 
     def forward(self, f: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ class PairKernel(nn.Module):
         return f"fields={self.fields}, dim={self.dim}, kind={self.kind!r}"
 
 
-class PairLayer(FirstLayer):
+class PairLayer(nn.Module):
     """The first hidden layer of a pairwise PNN: ReLU of a linear map of embeddings and pairs.
 
     `product` is `"pair"` or `"kernel"`; the other options are as in `ProductLayer`.
@@ -102,14 +102,14 @@ class PairLayer(FirstLayer):
         self._reset_own_parameters()
 
     def _reset_own_parameters(self) -> None:
-        spread = ProductLayer.TERM_STD / (self.input_std * self.dim**0.5)
-        nn.init.normal_(self.weight, std=spread / self.fields**0.5)
+        std = ProductLayer.TERM_STD / (self.input_std * self.dim**0.5)
+        nn.init.normal_(self.weight, std=std / self.fields**0.5)
         pairs = max(1, self.pair_weight.shape[1])
-        nn.init.normal_(self.pair_weight, std=spread / (self.input_std * pairs**0.5))
+        nn.init.normal_(self.pair_weight, std=std / (self.input_std * pairs**0.5))
         nn.init.zeros_(self.bias)
 
     def forward(self, f: Tensor) -> Tensor:
-        # Two products into one sum spare the copy that joining their inputs would take.
+        # Two GEMMs whose results are added avoid the copy that concatenating their inputs needs.
         pairs = linear(self.pairs(f), self.pair_weight)
         return self.activation(linear(f.flatten(1), self.weight), self.bias, pairs)
 

@@ -1,8 +1,8 @@
 """The product layers of Qu et al. 2016.
 
-Their results are quadratic in the embeddings, so a fan-in rule for linear layers would leave them
-silent at one size and deafening at another. Each starts with a standard deviation of about 1 for
-embeddings whose own is `input_std`, whatever the number of fields and their size.
+Their results are quadratic in the embeddings, so the fan-in initialisation of linear layers would
+make them vanish at one model size and explode at another. Each starts with a standard deviation of
+about 1, whatever the number of fields and their size, if that of the embeddings is `input_std`.
 """
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fastrec import ops
 from fastrec.nn._arguments import Device, choice, parameter, size
 from fastrec.nn._children import reset_children
-from fastrec.nn.mlp import Activation, FirstLayer
+from fastrec.nn.mlp import Activation
 from fastrec.ops.linear import linear
 
 
@@ -42,11 +42,12 @@ class InnerProduct(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        # A sum of M squared standard normals varies by sqrt(2M), and its root by sqrt(1/2).
-        length = (2 * self.dim) ** -0.25 if self.squared else 2**0.5
+        # A sum of M squared standard normals has a standard deviation of sqrt(2M), and its root
+        # one of sqrt(1/2).
+        row_norm = (2 * self.dim) ** -0.25 if self.squared else 2**0.5
         with torch.no_grad():
             directions = nn.functional.normalize(self.theta.normal_(), dim=1)
-            self.theta.copy_(directions * (length / self.input_std))
+            self.theta.copy_(directions * (row_norm / self.input_std))
 
     def forward(self, f: Tensor) -> Tensor:
         return ops.ipnn(f, self.theta, squared=self.squared)
@@ -82,8 +83,8 @@ class OuterProduct(nn.Module):
 
     def reset_parameters(self) -> None:
         # The mean of ‖s sᵀ‖² is M (M + 2) times the squared variance of a sum over N fields.
-        length = (self.dim * (self.dim + 2)) ** 0.5 * self.fields * self.input_std**2
-        nn.init.normal_(self.weight, std=1 / length)
+        outer_norm = (self.dim * (self.dim + 2)) ** 0.5 * self.fields * self.input_std**2
+        nn.init.normal_(self.weight, std=1 / outer_norm)
 
     def forward(self, f: Tensor) -> Tensor:
         return ops.opnn(f, self.weight)
@@ -92,7 +93,7 @@ class OuterProduct(nn.Module):
         return _describe(self)
 
 
-class ProductLayer(FirstLayer):
+class ProductLayer(nn.Module):
     """PNN's first hidden layer, ReLU(l_z + l_p + b): embeddings `[B, fields, dim]` to `[B, units]`.
 
     l_z is linear in the embeddings, with `weight` `[units, fields, dim]`. l_p is the `"inner"`
@@ -104,7 +105,8 @@ class ProductLayer(FirstLayer):
     """
 
     PRODUCTS = ("inner", "outer", "both")
-    # Of each term at the start. Small, as embeddings grow in training and products faster.
+    # The initial standard deviation of each term. It is small because embeddings grow in training,
+    # and their products grow faster.
     TERM_STD = 0.07
 
     def __init__(
@@ -125,14 +127,14 @@ class ProductLayer(FirstLayer):
         self.product, self.input_std = choice(self, "product", product, self.PRODUCTS), input_std
         self.weight = parameter(self.units, self.fields, self.dim, device=device, dtype=dtype)
         self.bias = parameter(self.units, device=device, dtype=dtype)
-        quiet = input_std / self.TERM_STD**0.5
-        self.products = nn.ModuleDict(
-            {
-                name: kind(fields, dim, units, input_std=quiet, device=device, dtype=dtype)
-                for name, kind in (("inner", InnerProduct), ("outer", OuterProduct))
-                if product in (name, "both")
-            }
-        )
+        # A product layer that expects larger inputs starts smaller: here at TERM_STD, and not at 1.
+        scaled_std = input_std / self.TERM_STD**0.5
+        self.products = nn.ModuleDict()
+        for name, layer in (("inner", InnerProduct), ("outer", OuterProduct)):
+            if product in (name, "both"):
+                self.products[name] = layer(
+                    fields, dim, units, input_std=scaled_std, device=device, dtype=dtype
+                )
         self.activation = Activation(self.units, dropout, batch_norm, device=device, dtype=dtype)
         self._reset_own_parameters()
 
@@ -143,7 +145,7 @@ class ProductLayer(FirstLayer):
     def _reset_own_parameters(self) -> None:
         std = self.TERM_STD / (self.input_std * (self.fields * self.dim) ** 0.5)
         nn.init.normal_(self.weight, std=std)
-        # Squared norms are positive. Left uncentred, they would hold every ReLU open.
+        # Squared norms are positive. The bias cancels their mean, or every ReLU would be active.
         mean = self.TERM_STD * (self.dim / 2) ** 0.5 if "inner" in self.products else 0.0
         nn.init.constant_(self.bias, -mean)
 
@@ -153,11 +155,11 @@ class ProductLayer(FirstLayer):
                 f"ProductLayer: f has shape {list(f.shape)}; "
                 f"expected [batch, {self.fields}, {self.dim}]"
             )
-        first = linear(f.flatten(1), self.weight.flatten(1))
-        products = None
+        l_z = linear(f.flatten(1), self.weight.flatten(1))
+        l_p = None
         for layer in self.products.values():
-            products = layer(f) if products is None else products + layer(f)
-        return self.activation(first, self.bias, products)
+            l_p = layer(f) if l_p is None else l_p + layer(f)
+        return self.activation(l_z, self.bias, l_p)
 
     def extra_repr(self) -> str:
         return f"{_describe(self)}, product={self.product!r}"

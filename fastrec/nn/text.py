@@ -46,7 +46,7 @@ class TextCNN(nn.Module):
         words, dim = size(self, "words", words), size(self, "dim", dim)
         filters = size(self, "filters", filters)
         widths = windows if isinstance(windows, Iterable) else [windows]
-        self._adopt(
+        self._set_modules(
             nn.Embedding(words, dim, padding_idx, sparse=sparse, **like),
             [
                 nn.Conv1d(dim, filters, size(self, "window", t), padding=padding, bias=bias, **like)
@@ -58,18 +58,18 @@ class TextCNN(nn.Module):
     def from_modules(
         cls, embedding: nn.Embedding, convolutions: Convolution | Iterable[Convolution]
     ) -> "TextCNN":
-        """A layer that shares these modules' parameters and gives the results that they would.
+        """Returns a layer that shares these modules' parameters and gives their results.
 
         A convolution is an `nn.Conv1d(dim, filters, T)` or an `nn.Conv2d(1, filters, (T, dim))`.
         """
         layer = cls.__new__(cls)
         nn.Module.__init__(layer)
-        layer._adopt(
+        layer._set_modules(
             embedding, convolutions if isinstance(convolutions, Iterable) else [convolutions]
         )
         return layer
 
-    def _adopt(self, embedding: nn.Embedding, convolutions: Iterable[Convolution]) -> None:
+    def _set_modules(self, embedding: nn.Embedding, convolutions: Iterable[Convolution]) -> None:
         self.embedding, self.convolutions = embedding, nn.ModuleList(convolutions)
         size(self, "the number of windows", len(self.convolutions))
         _expect(embedding, nn.Embedding, max_norm=None, scale_grad_by_freq=False)

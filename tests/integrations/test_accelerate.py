@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.nn.utils import parametrize
 
 from fastrec import accelerate
-from fastrec.integrations.forwards import KNOWN
+from fastrec.integrations.accelerate import KNOWN
 from tests.compare import assert_close
 from tests.ops import oracles
 

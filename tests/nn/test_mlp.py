@@ -8,7 +8,7 @@ from tests.compare import assert_close, evaluate
 
 @pytest.fixture(autouse=True, params=[0, 10**9], ids=["fused", "few"])
 def _either_route(request, monkeypatch):
-    for limit in ("FEW", "FEW_DROPPED"):
+    for limit in ("MIN_FUSED_VALUES", "MIN_FUSED_VALUES_WITH_DROPOUT"):
         monkeypatch.setattr(f"fastrec.nn.mlp.{limit}", request.param)
 
 
