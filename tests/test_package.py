@@ -1,13 +1,13 @@
 """Importing the package, with and without its optional parts."""
 
 import os
-import re
 import subprocess
 import sys
 
 import pytest
 
 import fastrec
+from tests import manual
 
 
 def python(code, **variables):
@@ -50,8 +50,7 @@ def test_the_back_end_can_be_chosen_from_outside():
 
 
 def test_python_in_the_manual_runs(pytestconfig):
-    pages = [pytestconfig.rootpath / "README.md", *pytestconfig.rootpath.glob("docs/*.md")]
-    blocks = [(p, re.findall(r"```python\n(.*?)```", p.read_text(), re.DOTALL)) for p in pages]
-    assert blocks[0][1]
-    for page, found in blocks:
-        exec(compile("\n".join(found), page.name, "exec"), {"__name__": "manual"})
+    programs = manual.programs(pytestconfig.rootpath)
+    assert "README" in programs
+    for name, program in programs.items():
+        manual.run(name, program)

@@ -6,7 +6,7 @@ from fastrec.nn import MLP
 from tests.compare import assert_close, evaluate
 
 
-@pytest.fixture(autouse=True, params=[0, 10**9], ids=["fused", "few"])
+@pytest.fixture(autouse=True, params=[0, 10**9], ids=["fused", "unfused"])
 def _either_route(request, monkeypatch):
     for limit in ("MIN_FUSED_VALUES", "MIN_FUSED_VALUES_WITH_DROPOUT"):
         monkeypatch.setattr(f"fastrec.nn.mlp.{limit}", request.param)
@@ -32,7 +32,7 @@ def test_matches_torchs_layers(kernel, batch_norm, out_features):
     assert_close(evaluate(lambda x, *_: mlp(x), inputs, grad)[1], expected)
 
 
-def test_dropout_follows_the_seed_and_rests_in_eval_mode():
+def test_dropout_follows_the_seed_and_is_off_in_eval_mode():
     mlp, x = MLP(5, [300], dropout=0.5), torch.randn(4, 3, 5)
     first, again, other = [(torch.manual_seed(seed), mlp(x))[1] for seed in (1, 1, 2)]
     assert torch.equal(first, again)

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from fastrec.train import train
+from tests import manual
 from tests.stored import samples
 from tests.train.runs import CtrlC
 
@@ -52,6 +53,14 @@ def record_modules(folder):
         torch.save(content, folder / f"{name}.pt")
 
 
+def record_programs(folder, root):
+    """Keeps the manual's programs as text, so that no formatter or later edit changes them."""
+    (folder / "programs").mkdir()
+    for name, program in manual.programs(root).items():
+        (folder / "programs" / f"{name}.txt").write_text(program, encoding="utf-8")
+
+
 if __name__ == "__main__":
     record_folders(Path(sys.argv[1]))
     record_modules(Path(sys.argv[1]))
+    record_programs(Path(sys.argv[1]), Path(__file__).parents[2])
