@@ -11,8 +11,9 @@ import tempfile
 
 from fastrec.train import load, train
 
+reviews = sys.argv[1] if len(sys.argv) > 1 else None
 with tempfile.TemporaryDirectory() as folder:
-    report = train("deepconn", *sys.argv[1:2], dim=50, epochs=5, out=folder).report
+    report = train("deepconn", reviews, dim=50, epochs=5, out=folder).report
     model = load(folder)
 
 user = next(iter(model.recommender.users))

@@ -22,7 +22,7 @@ class Model(nn.Module):
 
 
 def batch(rows: int) -> tuple[Tensor, Tensor]:
-    """A click is likely where the first two ids are both odd or both even: no field tells alone."""
+    """A click is likely where the first two ids are both odd or both even: an interaction."""
     ids = torch.stack([torch.randint(size, (rows,)) for size in SIZES], 1)
     return ids, torch.bernoulli(0.9 - 0.8 * ((ids[:, 0] + ids[:, 1]) % 2))
 

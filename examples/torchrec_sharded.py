@@ -4,7 +4,7 @@
 
 TorchRec spreads the tables over the processes and updates them in their backward pass. Each process
 gets the embeddings of its own rows, `[batch, fields, dim]`, which is what fastrec's layers take.
-Those are copied to every process. It runs on GPUs if there are any, and needs `torchrec`.
+The layers are replicated. It runs on GPUs if there are any, and needs `torchrec`.
 """
 
 import os
@@ -47,13 +47,13 @@ class ShardedPNN(nn.Module):
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         values = ids.T.flatten()
         bags = torchrec.KeyedJaggedTensor(self.names, values, lengths=torch.ones_like(values))
-        found = self.tables(bags).to_dict()
-        fields = torch.stack([found[name] for name in self.names], 1)
+        embeddings = self.tables(bags).to_dict()
+        fields = torch.stack([embeddings[name] for name in self.names], 1)
         return self.head(self.product(fields))[:, 0] + fastrec.ops.fm(fields)
 
 
 class TableWise(EmbeddingBagCollectionSharder):
-    """These tables are small enough to be copied, which would show nothing."""
+    """Forces table-wise sharding. TorchRec would otherwise replicate tables this small."""
 
     def sharding_types(self, compute_device_type: str) -> list[str]:
         return ["table_wise"]
@@ -62,7 +62,8 @@ class TableWise(EmbeddingBagCollectionSharder):
 def main() -> None:
     device = torch.device("cpu")
     if torch.cuda.is_available():
-        torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     rank, processes = distributed.get_rank(), distributed.get_world_size()
     torch.manual_seed(0)
@@ -73,17 +74,18 @@ def main() -> None:
     apply_optimizer_in_backward(torch.optim.Adagrad, pnn.tables.parameters(), {"lr": 0.05})
     model = DistributedModelParallel(pnn, device=device, sharders=[TableWise()])
     optimizer = fastrec.optim.Adam(dense, 2e-3)
-    own = [name for name, table in model.plan.plan["tables"].items() if rank in table.ranks]
-    print(f"process {rank} holds {', '.join(own)}\n", end="", flush=True)
+    local = [name for name, table in model.plan.plan["tables"].items() if rank in table.ranks]
+    print(f"process {rank} holds {', '.join(local)}\n", end="", flush=True)
 
     def loss_on(rows: Rows, batch: torch.Tensor) -> torch.Tensor:
-        share = batch.view(processes, -1)[rank]
-        logits = model(rows.inputs[0][share].to(device))
-        return binary_cross_entropy_with_logits(logits, rows.targets[share].to(device))
+        shard = batch.view(processes, -1)[rank]
+        logits = model(rows.inputs[0][shard].to(device))
+        return binary_cross_entropy_with_logits(logits, rows.targets[shard].to(device))
 
     size = BATCH * processes
+    full_batches = len(data.train) // size
     for epoch in range(1, EPOCHS + 1):
-        for batch in torch.randperm(len(data.train)).split(size)[: len(data.train) // size]:
+        for batch in torch.randperm(len(data.train)).split(size)[:full_batches]:
             optimizer.zero_grad()
             loss_on(data.train, batch).backward()
             optimizer.step()

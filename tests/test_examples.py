@@ -5,7 +5,7 @@ from unittest import mock
 
 
 def run_example(name, pytestconfig, capsys):
-    """Its output's lines."""
+    """Runs an example, and returns the lines that it printed."""
     with mock.patch("sys.argv", [name]):
         runpy.run_path(str(pytestconfig.rootpath / "examples" / name), run_name="__main__")
     return capsys.readouterr().out.splitlines()

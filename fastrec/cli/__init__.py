@@ -5,31 +5,10 @@ import importlib.metadata
 import typer
 
 from fastrec import backend
-from fastrec.cli import bench, deepconn, saved, tables
-from fastrec.cli.train import training_command
-
-app = typer.Typer(
-    help="Fast layers for feature-interaction recommenders.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-train = typer.Typer(
-    help="Train a model and score it beside a simple baseline.", no_args_is_help=True
-)
-for name, summary in tables.SUMMARIES.items():
-    train.command(name, help=summary)(training_command(name, tables.OPTIONS, tables.show))
-train.command("deepconn", help=deepconn.SUMMARY)(
-    training_command("deepconn", deepconn.OPTIONS, deepconn.show)
-)
-app.add_typer(train, name="train")
-app.command()(saved.predict)
-app.command()(saved.evaluate)
-app.command()(saved.recommend)
-app.command()(bench.bench)
+from fastrec.cli import bench, saved
+from fastrec.cli.train import training_commands
 
 
-@app.command()
 def info() -> None:
     """Show the back end, instruction set and thread count in use."""
     facts = {name: _version(name) for name in ("fastrec", "torch", "triton")} | backend.describe()
@@ -42,3 +21,22 @@ def _version(package: str) -> str:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return "not installed"
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Fast layers for feature-interaction recommenders.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.add_typer(training_commands(), name="train")
+    app.command()(saved.predict)
+    app.command()(saved.evaluate)
+    app.command()(saved.recommend)
+    app.command()(bench.bench)
+    app.command()(info)
+    return app
+
+
+app = build_app()

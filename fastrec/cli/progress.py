@@ -6,17 +6,20 @@ from typing import Any
 
 from rich.progress import Progress
 
-from fastrec.cli.common import console, shown
+from fastrec.cli.common import console, format_score
 from fastrec.train import Watcher
-from fastrec.train.history import NAMES
-from fastrec.train.team import is_leader
+from fastrec.train.checkpoint.history import scores_in
+from fastrec.train.distributed import is_main_process
+from fastrec.train.metrics import METRIC_TITLES
 
 
-class Shown(Watcher):
+class ConsoleWatcher(Watcher):
+    """Prints a run's messages. Its bar appears only within `showing_progress`."""
+
     def __init__(self) -> None:
-        errors = console(stderr=True)
-        hidden = not (errors.is_terminal and is_leader())
-        self.bar = Progress(console=errors, transient=True, disable=hidden, refresh_per_second=4)
+        stderr = console(stderr=True)
+        hidden = not (stderr.is_terminal and is_main_process())
+        self.bar = Progress(console=stderr, transient=True, disable=hidden, refresh_per_second=4)
         self.task = self.bar.add_task("reading", total=None)
 
     def say(self, text: str) -> None:
@@ -28,16 +31,15 @@ class Shown(Watcher):
 
     def epoch(self, record: dict[str, Any]) -> None:
         self.bar.reset(self.task, description="")
-        words = [f"epoch {record['epoch']:>2}"]
-        for key, value in record.items():
-            part, _, score = key.partition("_")
-            if score and value is not None:
-                words.append(f"{part} {NAMES[score]} {shown(value)}")
-        self.say("  ".join(words))
+        scores = [
+            f"{part} {METRIC_TITLES[metric]} {format_score(value)}"
+            for part, metric, value in scores_in(record)
+        ]
+        self.say("  ".join([f"epoch {record['epoch']:>2}", *scores]))
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[Watcher]:
-    watcher = Shown()
+def showing_progress() -> Iterator[Watcher]:
+    watcher = ConsoleWatcher()
     with contextlib.nullcontext() if watcher.bar.disable else watcher.bar:
         yield watcher

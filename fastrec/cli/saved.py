@@ -9,86 +9,73 @@ from typing import IO, Annotated, Any
 
 import typer
 
-from fastrec.cli.common import FILE_OPTIONS, Device, Json, explained, print_scores, print_table
-from fastrec.cli.progress import Shown
-from fastrec.data.options import DateOrder, DecimalMark, FileOptions
-from fastrec.train import ModelError, load
+from fastrec.cli.common import Device, Json, exit_on_user_error, print_scores, print_table
+from fastrec.cli.flags import with_flags
+from fastrec.cli.progress import ConsoleWatcher
+from fastrec.train import ModelError, SettingError, load
 from fastrec.train.checkpoint.output import open_output
-from fastrec.train.reviews import ReviewModel
-from fastrec.train.settings import SettingError
+from fastrec.train.deepconn.model import ReviewModel
+from fastrec.train.settings import FILE_OPTIONS
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="What `train --out` wrote.")]
-Data = Annotated[list[Path], typer.Argument(help="Rows, in any form that `train` reads.")]
-
-
-def _file_option(name: str) -> Any:
-    return typer.Option(help=FILE_OPTIONS[name][1], rich_help_panel="Files")
-
-
-Columns = Annotated[str | None, _file_option("columns")]
-Encoding = Annotated[str | None, _file_option("encoding")]
-ListSeparator = Annotated[str | None, _file_option("list_separator")]
-Decimal = Annotated[DecimalMark | None, _file_option("decimal")]
-Dates = Annotated[DateOrder | None, _file_option("date_order")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `train --out` wrote.")]
+Data = Annotated[list[Path], typer.Argument(help="Rows, in any format that `train` reads.")]
 
 
 @contextlib.contextmanager
-def _write_errors_explained(out: Path | None) -> Iterator[None]:
+def _reporting_write_errors(out: Path | None) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        raise  # as after `| head`, which Typer ends quietly
+        raise  # as after `| head`; Typer then exits quietly
     except OSError as error:
         raise SettingError(f"cannot write {out or 'the scores'}: {error.strerror}") from None
 
 
+@with_flags(FILE_OPTIONS)
 def predict(
     folder: Folder,
     data: Data,
-    out: Annotated[Path | None, typer.Option(help="A file, instead of standard output.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="Write to this file instead of standard output.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace that file if it exists.")
+    ] = False,
     device: Device = "cpu",
-    columns: Columns = None,
-    encoding: Encoding = None,
-    list_separator: ListSeparator = None,
-    decimal: Decimal = None,
-    date_order: Dates = None,
+    **file_options: Any,
 ) -> None:
     """Write a click probability, or a rating, for each row: one a line, in the rows' order."""
     from fastrec.data.io.files import find_files  # synthetic rows train without smart_open
 
-    options = vars(FileOptions(columns, encoding, list_separator, decimal, date_order))
-    with explained(), contextlib.ExitStack() as stack:
+    with exit_on_user_error(), contextlib.ExitStack() as stack:
         file: IO[bytes] = sys.stdout.buffer
         if out:
             inputs = [path for name in data for path in find_files(name)]
             output = open_output(out, inputs=inputs, model=folder, overwrite=overwrite)
-            with _write_errors_explained(out):
+            with _reporting_write_errors(out):
                 file = stack.enter_context(output)
-        pieces = load(folder, device, Shown()).stream(data, **options)
-        with _write_errors_explained(out):
+        pieces = load(folder, device, ConsoleWatcher()).stream(data, **file_options)
+        with _reporting_write_errors(out):
             for scores in pieces:
                 file.write("".join(map("{:.8g}\n".format, scores.tolist())).encode())
             file.flush()
             stack.close()  # puts the file in place
 
 
+@with_flags(FILE_OPTIONS)
 def evaluate(
     folder: Folder,
     data: Data,
-    label: Annotated[str | None, typer.Option(help="If not called as in training.")] = None,
+    label: Annotated[
+        str | None, typer.Option(help="The label column, if it is not named as in training.")
+    ] = None,
     device: Device = "cpu",
     as_json: Json = False,
-    columns: Columns = None,
-    encoding: Encoding = None,
-    list_separator: ListSeparator = None,
-    decimal: Decimal = None,
-    date_order: Dates = None,
+    **file_options: Any,
 ) -> None:
     """Score a saved model on labelled rows, beside always predicting the training mean."""
-    options = vars(FileOptions(columns, encoding, list_separator, decimal, date_order))
-    with explained():
-        scores = load(folder, device, Shown()).evaluate(data, label, **options)
+    with exit_on_user_error():
+        scores = load(folder, device, ConsoleWatcher()).evaluate(data, label, **file_options)
     if as_json:
         print(json.dumps(scores))
     else:
@@ -99,7 +86,9 @@ def evaluate(
 def recommend(
     folder: Folder,
     users: Annotated[list[str], typer.Argument(metavar="USER...", help="Names, as in the data.")],
-    top: Annotated[int, typer.Option("--top", "-k", min=1, help="Items for each.")] = 10,
+    top: Annotated[
+        int, typer.Option("--top", "-k", min=1, help="Number of items for each user.")
+    ] = 10,
     reviewed: Annotated[
         bool, typer.Option("--reviewed", help="Include items that the user has reviewed.")
     ] = False,
@@ -107,17 +96,21 @@ def recommend(
     as_json: Json = False,
 ) -> None:
     """List the items that a saved DeepCoNN expects these users to rate highest."""
-    with explained():
-        model = load(folder, device, Shown())
+    with exit_on_user_error():
+        model = load(folder, device, ConsoleWatcher())
         if not isinstance(model, ReviewModel):
             raise ModelError(f"the model in {folder} is {model.kind}; recommend needs deepconn")
-    found = {user: model.recommend(user, top, reviewed=reviewed) for user in users}
+    top_items = {user: model.recommend(user, top, reviewed=reviewed) for user in users}
     if as_json:
-        print(
-            json.dumps({u: [{"item": i, "rating": r} for i, r in own] for u, own in found.items()})
-        )
+        records = {
+            user: [{"item": item, "rating": rating} for item, rating in pairs]
+            for user, pairs in top_items.items()
+        }
+        print(json.dumps(records))
     else:
         rows = [
-            [user, item, f"{rating:.3f}"] for user, own in found.items() for item, rating in own
+            [user, item, f"{rating:.3f}"]
+            for user, pairs in top_items.items()
+            for item, rating in pairs
         ]
         print_table(["user", "item", "rating"], rows)

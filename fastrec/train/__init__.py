@@ -1,8 +1,20 @@
-"""Training, saving and scoring, for the command line and for Python."""
+"""Training, saving and scoring, for the command line and for Python.
 
-from fastrec.train.api import load, train
+Start with `api.train`, which drives a run from the data to the report. It relies on:
+
+    registry            the models, one entry each
+    options, settings   how an option is declared; the declarations
+    config              a run's options and checkpoint, under the rules on resuming
+    task                what a family of models must provide; tabular/ and deepconn/ provide it
+    loop                the training loop, with its callbacks, objective, metrics and EMA
+    distributed         data-parallel training under torchrun
+    checkpoint/         the saved model's folder
+"""
+
+from fastrec.train.api import Result, load, train
+from fastrec.train.callbacks import Watcher
 from fastrec.train.checkpoint import ModelError
-from fastrec.train.loop import Diverged, Watcher
-from fastrec.train.run import Result
+from fastrec.train.loop import Diverged
+from fastrec.train.options import SettingError
 
-__all__ = ["Diverged", "ModelError", "Result", "Watcher", "load", "train"]
+__all__ = ["Diverged", "ModelError", "Result", "SettingError", "Watcher", "load", "train"]

@@ -1,19 +1,41 @@
-"""The two functions behind the command line."""
+"""`train` and `load`, the two functions behind the command line."""
 
-import os
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from typing_extensions import Unpack
 
-from fastrec.data.messages import option
-from fastrec.data.options import FileOptions
-from fastrec.train import checkpoint, reviews, tables
-from fastrec.train.loop import Watcher
-from fastrec.train.run import Result, Run
-from fastrec.train.scoring import generators_restored
-from fastrec.train.settings import SETTINGS, SettingError, names
-from fastrec.train.team import find_device
+from fastrec import backend
+from fastrec.data.messages import option as spell
+from fastrec.train import checkpoint as checkpoints
+from fastrec.train.callbacks import Watcher
+from fastrec.train.checkpoint import ModelError, Writer, state
+from fastrec.train.checkpoint.checkpointer import Checkpointer, locked_writer
+from fastrec.train.config import (
+    RunConfig,
+    bind_to_data,
+    notes_on_unused_options,
+    resolve_config,
+    without_early_stopping,
+)
+from fastrec.train.distributed import ProcessGroup, find_device
+from fastrec.train.inference import preserving_rng_state
+from fastrec.train.loop import Trainer
+from fastrec.train.options import SettingError, StrPath, from_options, parse_options
+from fastrec.train.registry import MODELS, ModelSpec, TrainOptions, find_model
+from fastrec.train.settings import RunOptions
+from fastrec.train.task import Evaluation, Report, Sources, Task, TrainedModel, Trial
+
+
+@dataclass(frozen=True)
+class Result:
+    """`model` is like what `load` returns. `report` is what `--json` prints."""
+
+    model: Any
+    report: Report
 
 
 def train(
@@ -23,66 +45,157 @@ def train(
     validation: Any = None,
     test: Any = None,
     watcher: Watcher | None = None,
-    **options: Any,
+    **options: Unpack[TrainOptions],
 ) -> Result:
-    """Trains `"pnn"`, `"fm"`, `"ffm"`, `"deepfm"` or `"deepconn"`, as `fastrec train` does.
+    """Trains a model, such as `"pnn"`, `"fm"` or `"deepconn"`, as `fastrec train` does.
 
     Data is one or more paths, a frame, a dictionary of columns, or a pair of an array and its
-    labels; without any, it is synthetic.
-    The options are the command's, with `start` for `--from`.
+    labels; without any, it is synthetic. The options are the command's, with `start` for `--from`.
+    One that the model does not have raises `TypeError`.
 
     >>> rows = {"colour": ["red", "blue"] * 100, "bought": [1, 0] * 100}
     >>> result = train("fm", rows, label="bought")
     >>> result.report["test"]["auc"]
     1.0
     """
-    if model not in SETTINGS:
-        raise SettingError(f"the model is {model!r}; expected one of {', '.join(SETTINGS)}")
-    given = _normalized(model, options)
+    spec = find_model(model)
+    given = parse_options(model, spec.options, {"validation": validation, "test": test, **options})
     if data is None:
-        needing_data = {"test": test, "validation": validation}
-        needing_data |= {name: given.get(name) for name in ("start", *names(FileOptions))}
-        for name, value in needing_data.items():
-            if value is not None:
-                raise SettingError(f"{option(name)} needs DATA to train on")
-    run = Run(model, given, watcher or Watcher(), sources=[data, validation, test])
-    with run, generators_restored(run.device):
-        return (reviews if model == "deepconn" else tables).train(run, data, validation, test)
+        _refuse_data_options(spec, given)
+    run = from_options(RunOptions, given)
+    device = find_device(run.device)
+    group = ProcessGroup.join(device)
+    if watcher is None or not group.is_main:
+        watcher = Watcher()
+    inputs = [data, *(given.get(option.name) for option in spec.options if option.is_input)]
+
+    with locked_writer(run.out, inputs, group) as writer, preserving_rng_state(device):
+        config = resolve_config(model, spec.options, given, run, device)
+        _say(watcher, notes_on_unused_options(config, given))
+
+        # Load
+        config, trials = _load_data(spec.task, Sources(data, validation, test), config, group)
+        first_model, reports = None, []
+        for trial in trials:
+            _say(watcher, trial.introduction)
+            if not len(trial.splits.validation):
+                config = without_early_stopping(config)
+
+            # Build
+            trainer = dataclasses.replace(
+                trial.build(config),
+                seed=trial.seed,
+                bfloat16=config.options["bfloat16"],
+                group=group,
+            )
+            _restore(trainer, trial, config, watcher)
+
+            # Fit
+            _fit(trainer, trial, config, watcher, writer, spec.title)
+
+            # Evaluate
+            evaluation = trial.evaluate(trainer, config)
+            _say(watcher, evaluation.notes)
+            reports.append(_report(trainer, trial, config, evaluation))
+            if first_model is None:
+                first_model = evaluation.model
+    return Result(first_model, spec.task.merge_reports(reports))
 
 
-def _normalized(model: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The options that are given, each under its own name and in its usual form."""
-    given = {
-        name: value.item() if isinstance(value, np.generic) else value
-        for name, value in options.items()
-        if value is not None
+def load(path: StrPath, device: str = "cpu", watcher: Watcher | None = None) -> TrainedModel:
+    """Loads the model in a folder that `train` wrote. No code in the folder is run.
+
+    The result is a `TabularModel`, or for DeepCoNN a `ReviewModel`.
+    """
+    target, watcher = find_device(device), watcher or Watcher()
+    checkpoint = checkpoints.read(Path(path), skip=("latest", "optimizer"))
+    with checkpoint.reporting_damage():
+        spec, finished = MODELS[checkpoint.config["model"]], checkpoint.config["finished"]
+    if not finished:
+        watcher.say(f"{path}: its training has not finished; these are its best weights so far")
+    with preserving_rng_state(target):  # a module is built with random weights
+        return spec.task.load(checkpoint, target, watcher)
+
+
+def _refuse_data_options(spec: ModelSpec, given: Mapping[str, Any]) -> None:
+    for option in spec.options:
+        if option.needs_data and option.name in given:
+            raise SettingError(f"{spell(option.name)} needs DATA to train on")
+
+
+def _say(watcher: Watcher, lines: Iterable[str]) -> None:
+    for line in lines:
+        watcher.say(line)
+
+
+def _load_data(
+    task: Task[Any], sources: Sources, config: RunConfig, group: ProcessGroup
+) -> tuple[RunConfig, Iterable[Trial]]:
+    """Reads the data, checks it against the checkpoint and the other processes, and encodes it.
+
+    The parsed files are freed on return, before training needs the memory.
+    """
+    inputs = task.read(sources, config)
+    config = bind_to_data(config, lambda version: task.fingerprint(inputs, version))
+    progress = config.checkpoint.config["progress"] if config.checkpoint else None
+    if not group.all_equal((config.fingerprint, config.options, progress)):
+        raise ModelError("the processes differ in their data, options or saved model")
+    return config, task.trials(inputs, config)
+
+
+def _restore(trainer: Trainer, trial: Trial, config: RunConfig, watcher: Watcher) -> None:
+    """Resumes or warm-starts from the run's checkpoint, if it has one."""
+    checkpoint = config.checkpoint
+    if checkpoint is None:
+        return
+    with checkpoint.reporting_damage():
+        if config.resumes:
+            state.resume(trainer, checkpoint)
+        else:
+            row_maps = trial.row_maps(trainer.model, checkpoint.files["weights"])
+            state.warm_start(trainer, checkpoint, row_maps)
+    if config.resumes:
+        watcher.say(f"resuming at row {trainer.progress.done:,} of epoch {trainer.progress.epoch}")
+
+
+def _fit(
+    trainer: Trainer,
+    trial: Trial,
+    config: RunConfig,
+    watcher: Watcher,
+    writer: Writer | None,
+    title: str,
+) -> None:
+    """Runs the training loop, with checkpoints if the run has a folder."""
+    splits = trial.splits
+    if config.run.out is None:
+        trainer.fit(splits.train, splits.validation, watcher)
+        return
+    checkpointer = Checkpointer(writer, config, trial.checkpoint_contents(), title)
+    with checkpointer.handling_signals():
+        trainer.fit(splits.train, splits.validation, watcher, checkpointer)
+    checkpointer.write_history(trainer.progress, with_curve=True)
+
+
+def _report(trainer: Trainer, trial: Trial, config: RunConfig, evaluation: Evaluation) -> Report:
+    splits = trial.splits
+    # Timings are left out, so that the same command gives the same report.
+    history = [
+        {key: value for key, value in record.items() if key != "seconds"}
+        for record in trainer.progress.history
+    ]
+    return {
+        "model": config.model,
+        "data": splits.description,
+        "seed": trial.seed,
+        "backend": backend.describe(),
+        "columns": splits.columns,
+        "notes": [*splits.notes, *evaluation.notes],
+        "rows": {name: len(rows) for name, rows in splits.parts.items()},
+        "scored": splits.scored_part,
+        "settings": dataclasses.asdict(trainer.settings),
+        "history": history,
+        "best_epoch": trainer.progress.best_epoch,
+        "out": None if config.run.out is None else str(Path(config.run.out)),
+        **evaluation.report,
     }
-    if "label" in given:
-        if not isinstance(given["label"], str | int):
-            raise SettingError("label names a column; give an array of labels as (rows, labels)")
-        given["label"] = str(given["label"])
-    if "positive" in given:
-        given["positive"] = str(given["positive"])
-    if isinstance(given.get("hidden"), int):
-        given["hidden"] = [given["hidden"]]
-    aliases = {"lr": "learning_rate"} | ({"label": "rating"} if model == "deepconn" else {})
-    for alias, name in aliases.items():
-        if alias in given:
-            if name in given:
-                raise SettingError(f"{alias} is another name for {name}; give only one of them")
-            given[name] = given.pop(alias)
-    return given
-
-
-def load(
-    path: str | os.PathLike, device: str = "cpu", watcher: Watcher | None = None
-) -> tables.TableModel | reviews.ReviewModel:
-    """The model in a folder that `train` wrote. No code in it is run."""
-    where, watcher = find_device(device), watcher or Watcher()
-    saved = checkpoint.read(Path(path), skip=("latest", "optimizer"))
-    with saved.trusted():
-        kind = reviews.ReviewModel if saved.config["model"] == "deepconn" else tables.TableModel
-        if not saved.config["finished"]:
-            watcher.say(f"{path}: its training has not finished; these are its best weights so far")
-    with generators_restored(where):  # a module is built with random weights
-        return kind.restored(saved, where, watcher)

@@ -1,4 +1,4 @@
-"""The training loop that every model shares. It can stop after any step, and go on from there."""
+"""The training loop that every model shares. It can be stopped after any step, and resumed."""
 
 import contextlib
 import math
@@ -11,210 +11,197 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastrec.data.rows import AnyRows, Window, chosen_windows, windows
-from fastrec.train.average import Average
-from fastrec.train.objective import Objective, Scores
+from fastrec.data.rows import AnyRows, Window, windows
+from fastrec.train.callbacks import CheckpointCallback, Watcher
+from fastrec.train.distributed import ProcessGroup
+from fastrec.train.ema import EMA
+from fastrec.train.inference import device_of, outputs_and_targets
+from fastrec.train.metrics import Scores
+from fastrec.train.objective import Objective
 from fastrec.train.settings import Settings
-from fastrec.train.team import Team
 
-SCORED_ROWS = 4096  # at a time
-STEPS_BETWEEN_CHECKS = 16  # where a check means waiting, for a GPU or for other processes
+# Reading the loss waits for a GPU, or for the other processes, so there it is not done every step.
+STEPS_BETWEEN_SYNCS = 16
 
 Tensors = dict[str, Tensor]
 
 
 class Diverged(ArithmeticError):
-    """The loss is no longer a number."""
-
-
-class Watcher:
-    """Is told how training goes. This one keeps quiet."""
-
-    def say(self, text: str) -> None:
-        """Something about the data, or the run, that a user should know."""
-
-    def step(self, epoch: int, done: int, total: int) -> None:
-        """`done` of the epoch's `total` rows have been trained on."""
-
-    def epoch(self, record: dict[str, Any]) -> None:
-        """An epoch has ended, with this row of the history."""
-
-
-class Keeper:
-    """Saves a run as it goes. This one never does."""
-
-    def due(self) -> bool:
-        """Whether to save before the epoch has ended."""
-        return False
-
-    def save(self, trainer: "Trainer") -> None:
-        """Called in every process at the same step."""
+    """The loss or a weight is not finite."""
 
 
 @dataclass
 class Progress:
-    epoch: int = 1
-    done: int = 0  # of its rows
-    loss: float = 0.0  # summed over those
-    seconds: float = 0.0  # spent on them
+    """How far training has come. The fields are stored under these names in a checkpoint."""
+
+    epoch: int = 1  # the current one
+    done: int = 0  # rows of this epoch that have been trained on
+    loss: float = 0.0  # summed over those rows
+    seconds: float = 0.0  # spent on those rows
     steps: int = 0  # in all epochs
-    averaged: int = 0  # updates of the average
+    averaged: int = 0  # EMA updates in all epochs
     best_epoch: int = 0
     best_loss: float | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
 
-
-def _device(model: nn.Module) -> torch.device:
-    return next(model.parameters()).device
-
-
-@torch.no_grad()
-def outputs(
-    model: nn.Module, rows: AnyRows, chosen: np.ndarray | None = None
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """The model's outputs and their targets, in order, a window at a time. With `chosen`, a mask,
-    they are only those of its rows."""
-    model.eval()
-    device, size = _device(model), max(1, min(SCORED_ROWS, 64 * SCORED_ROWS // rows.width))
-    for window in windows(rows, size) if chosen is None else chosen_windows(rows, chosen):
-        found = [window.run(model, slice(i, i + size), device) for i in range(0, len(window), size)]
-        yield torch.cat(found).cpu(), window.targets
-
-
-def predict(model: nn.Module, rows: AnyRows) -> Tensor:
-    return torch.cat([torch.zeros(0), *(found for found, _ in outputs(model, rows))])
+    def next_epoch(self) -> None:
+        self.epoch += 1
+        self.done, self.loss, self.seconds = 0, 0.0, 0.0
 
 
 @dataclass
 class Trainer:
-    """The order of the rows and each step's dropout follow from `seed` and `progress` alone.
+    """Trains a model with early stopping. The weights' EMA is what is validated and kept.
 
-    It is the `average` of the weights that is judged and kept.
+    The order of the rows and each step's dropout depend only on `seed` and `progress`, so a resumed
+    run needs no generator state to repeat an unbroken one.
     """
 
     model: nn.Module
     optimizer: torch.optim.Optimizer
     objective: Objective
     settings: Settings
-    average: Average
+    ema: EMA
     seed: int = 0
     bfloat16: bool = False
-    team: Team = field(default_factory=Team)
+    group: ProcessGroup = field(default_factory=ProcessGroup)
     progress: Progress = field(default_factory=Progress)
-    best: Tensors = field(default_factory=dict)
+    best_weights: Tensors = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.device = _device(self.model)
+        self.device = device_of(self.model)
 
     @property
     def finished(self) -> bool:
-        ended = self.progress.epoch - 1
-        stale = ended - self.progress.best_epoch >= self.settings.patience
-        return ended >= self.settings.epochs or stale
+        completed = self.progress.epoch - 1
+        stopped_early = completed - self.progress.best_epoch >= self.settings.patience
+        return completed >= self.settings.epochs or stopped_early
 
     def fit(
         self,
         train: AnyRows,
         validation: AnyRows,
         watcher: Watcher | None = None,
-        keeper: Keeper | None = None,
+        checkpointer: CheckpointCallback | None = None,
     ) -> None:
-        """Leaves the model as it was after its best epoch: the last, if nothing validates."""
-        watcher, keeper = watcher or Watcher(), keeper or Keeper()
-        module, tables = self.team.wrap(self.model)
+        """Trains, then loads the best epoch's weights: without validation rows, the last one's."""
+        watcher = watcher or Watcher()
+        module, sparse_tables = self.group.wrap(self.model)
         while not self.finished:
-            module.train()
-            total = torch.zeros((), dtype=torch.float64, device=self.device)
-            often = self.team.size == 1 and self.device.type == "cpu"
-            for count, window, own, weight in self._batches(train):
-                total.add_(self._step(module, tables, window, own, weight), alpha=count)
-                if self.average.due(self.progress.done, self.progress.done + count, len(train)):
-                    self.progress.averaged += 1
-                    self.average.update(self.progress.averaged)
-                self.progress.done += count
-                ended = self.progress.done == len(train)
-                if often or ended or self.progress.steps % STEPS_BETWEEN_CHECKS == 0:
-                    if self._check(total, keeper.due()) and not ended:
-                        keeper.save(self)
-                    watcher.step(self.progress.epoch, self.progress.done, len(train))
+            self._train_epoch(module, sparse_tables, train, watcher, checkpointer)
             watcher.epoch(self._end_epoch(validation))
-            keeper.save(self)
-        self.model.load_state_dict(self.best)
+            if checkpointer:
+                checkpointer.save(self)
+        self.model.load_state_dict(self.best_weights)
 
-    def _batches(self, rows: AnyRows) -> Iterator[tuple[int, Window, slice, float]]:
-        """Each batch's size, and this process's share of it."""
-        size, progress = self.settings.batch_size, self.progress
-        self._clock = time.perf_counter() - progress.seconds
-        for window in windows(rows, size, (self.seed, progress.epoch), progress.done):
-            moved = window.to(self.device)
-            for start in range(0, count := len(window), size):
-                stop = min(count, start + size)
-                own, weight = self.team.share(start, stop)
-                yield stop - start, moved, own, weight
+    def scores(self, rows: AnyRows, mask: np.ndarray | None = None) -> Scores:
+        """Returns the model's metrics on all rows, or on those in `mask`."""
+        return self.objective.scores(outputs_and_targets(self.model, rows, mask))
 
-    def _step(
-        self,
-        module: nn.Module,
-        tables: list[Tensor],
-        window: Window,
-        rows: slice,
-        weight: float,
-    ) -> Tensor:
-        self.progress.steps += 1
-        seed = hash((self.seed, self.progress.steps, self.team.rank)) % 2**63
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.default_generators[self.device.index].manual_seed(seed)
-        halved = self.bfloat16 and torch.autocast(self.device.type, torch.bfloat16)
-        with halved or contextlib.nullcontext():
-            found = window.run(module, rows, self.device)
-        loss = self.objective.loss(found.float(), window.targets[rows].to(self.device))
-        loss = loss if weight == 1 else loss * weight
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.team.exchange(tables)
-        self.optimizer.step()
-        return loss.detach()
-
-    def _check(self, total: Tensor, due: bool) -> bool:
-        """Moves the loss since the last check to `progress`. Tells if any process wants to save."""
-        if self.team.size > 1:
-            loss, due = self.team.mean(torch.stack([total, total.new_tensor(due)])).tolist()
-        else:
-            loss = total.item()
-        total.zero_()
-        self.expect_finite(loss, "the loss")
-        self.progress.loss += loss
-        self.progress.seconds = time.perf_counter() - self._clock
-        return bool(due)
-
-    def expect_finite(self, value: float, what: str) -> None:
+    def check_finite(self, value: float, what: str) -> None:
         if not math.isfinite(value):
             raise Diverged(
                 f"{what} is {value} by row {self.progress.done:,} of epoch {self.progress.epoch}; "
                 "try a lower learning rate"
             )
 
+    def _train_epoch(
+        self,
+        module: nn.Module,
+        sparse_tables: list[Tensor],
+        rows: AnyRows,
+        watcher: Watcher,
+        checkpointer: CheckpointCallback | None,
+    ) -> None:
+        """Trains on the rest of the current epoch."""
+        module.train()
+        progress, total = self.progress, len(rows)
+        started = time.perf_counter() - progress.seconds
+        pending_loss = torch.zeros((), dtype=torch.float64, device=self.device)
+        sync_is_free = self.group.size == 1 and self.device.type == "cpu"
+        for window, start, stop in self._batches(rows):
+            count = stop - start
+            pending_loss.add_(self._step(module, sparse_tables, window, start, stop), alpha=count)
+            if self.ema.is_due(progress.done, progress.done + count, total):
+                progress.averaged += 1
+                self.ema.update(progress.averaged)
+            progress.done += count
+            is_last = progress.done == total
+            if sync_is_free or is_last or progress.steps % STEPS_BETWEEN_SYNCS == 0:
+                save = self._sync(pending_loss, checkpointer is not None and checkpointer.is_due())
+                progress.seconds = time.perf_counter() - started
+                if checkpointer and save and not is_last:
+                    checkpointer.save(self)
+                watcher.step(progress.epoch, progress.done, total)
+
+    def _batches(self, rows: AnyRows) -> Iterator[tuple[Window, int, int]]:
+        """Yields each batch as a window of shuffled rows, and its start and stop in the window."""
+        size = self.settings.batch_size
+        for window in windows(rows, size, (self.seed, self.progress.epoch), self.progress.done):
+            on_device, count = window.to(self.device), len(window)
+            for start in range(0, count, size):
+                yield on_device, start, min(count, start + size)
+
+    def _step(
+        self, module: nn.Module, sparse_tables: list[Tensor], window: Window, start: int, stop: int
+    ) -> Tensor:
+        """Takes one optimizer step on this process's shard of a batch, and returns its loss."""
+        shard, loss_weight = self.group.shard(start, stop)
+        self.progress.steps += 1
+        seed = hash((self.seed, self.progress.steps, self.group.rank)) % 2**63
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        with (
+            torch.autocast(self.device.type, torch.bfloat16)
+            if self.bfloat16
+            else contextlib.nullcontext()
+        ):
+            outputs = window.run(module, shard, self.device)
+        loss = self.objective.loss(outputs.float(), window.targets[shard].to(self.device))
+        if loss_weight != 1:
+            loss = loss * loss_weight
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.group.average_sparse_gradients(sparse_tables)
+        self.optimizer.step()
+        return loss.detach()
+
+    def _sync(self, pending_loss: Tensor, wants_checkpoint: bool) -> bool:
+        """Moves the pending loss to `progress`. Returns whether any process wants a checkpoint."""
+        if self.group.size > 1:
+            # The wish travels with the loss, so that both take one all-reduce.
+            message = torch.stack([pending_loss, pending_loss.new_tensor(wants_checkpoint)])
+            loss, share_wanting = self.group.mean(message).tolist()
+            wants_checkpoint = share_wanting > 0
+        else:
+            loss = pending_loss.item()
+        pending_loss.zero_()
+        self.check_finite(loss, "the loss")
+        self.progress.loss += loss
+        return wants_checkpoint
+
     def _end_epoch(self, validation: AnyRows) -> dict[str, Any]:
-        progress, name = self.progress, self.objective.name
-        with self.average.applied():
-            own: Scores = {} if self.team.rank else self.scores(validation)
-            scores = self.team.gather(own)[0]
-            self.expect_finite(scores[name] or 0, "the validation loss")
-            if progress.best_loss is None or scores[name] < progress.best_loss:
-                progress.best_loss, progress.best_epoch = scores[name], progress.epoch
-                self.best = {}  # frees the old copy before the new one is made
-                self.best = {k: v.to("cpu", copy=True) for k, v in self.model.state_dict().items()}
+        """Validates, keeps the weights if they are the best yet, and returns the epoch's record."""
+        progress, metric = self.progress, self.objective.metric
+        with self.ema.applied():
+            scores = self.group.run_on_main(lambda: self.scores(validation))
+            loss = scores[metric]  # None without validation rows
+            if loss is not None:
+                self.check_finite(loss, "the validation loss")
+            if progress.best_loss is None or loss < progress.best_loss:
+                progress.best_loss, progress.best_epoch = loss, progress.epoch
+                self.best_weights = {}  # frees the old copy before the new one is made
+                self.best_weights = {
+                    name: value.to("cpu", copy=True)
+                    for name, value in self.model.state_dict().items()
+                }
         record = {
             "epoch": progress.epoch,
-            f"training_{name}": progress.loss * self.objective.unit / progress.done,
-            **{f"validation_{key}": value for key, value in scores.items()},
+            f"training_{metric}": progress.loss * self.objective.metric_scale / progress.done,
+            **{f"validation_{name}": value for name, value in scores.items()},
             "seconds": round(progress.seconds, 3),
         }
         progress.history.append(record)
-        progress.epoch, progress.done, progress.loss, progress.seconds = progress.epoch + 1, 0, 0, 0
+        progress.next_epoch()
         return record
-
-    def scores(self, rows: AnyRows, chosen: np.ndarray | None = None) -> Scores:
-        """On all rows, or on those that `chosen` marks."""
-        return self.objective.scores(outputs(self.model, rows, chosen))

@@ -1,82 +1,92 @@
-"""What training minimises, and the scores that it is judged by."""
+"""What training minimises: the log loss for clicks, or the squared error for ratings."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
-import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 
-Scores = dict[str, Any]
-MOST_RANKS = 1 << 19  # distinct scores that AUC keeps apart
+from fastrec.train.metrics import Scores, StreamingAUC
+
+Batches = Iterable[tuple[Tensor, Tensor]]  # of a model's outputs and their targets
+
+
+class Objective(Protocol):
+    @property
+    def metric(self) -> str:
+        """The name of the loss among the scores. Early stopping goes by it."""
+
+    @property
+    def metric_scale(self) -> float:
+        """The factor that turns a value of `loss` into one of `metric`."""
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Returns the mean loss of a batch."""
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        """Turns a model's outputs into what a user is given."""
+
+    def scores(self, batches: Batches) -> Scores:
+        """Computes every metric in one pass."""
+
+
+class LogLoss:
+    """The objective for clicks. The model outputs logits."""
+
+    metric = "logloss"
+    metric_scale = 1.0
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(outputs, targets)
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+    def scores(self, batches: Batches) -> Scores:
+        loss, auc = _MeanLoss(self), StreamingAUC()
+        for outputs, targets in batches:
+            loss.update(outputs, targets)
+            auc.update(outputs, targets)
+        return {"auc": auc.compute(), self.metric: loss.compute()}
 
 
 @dataclass(frozen=True)
-class Objective:
-    """For ratings, a model gives `(rating - mean) / spread`, so one step size suits any scale."""
+class SquaredError:
+    """The objective for ratings. The model outputs `(rating - mean) / std`, so that one learning
+    rate suits any scale."""
 
-    task: str
     mean: float = 0.0
-    spread: float = 1.0
+    std: float = 1.0
+    metric = "mse"
 
     @property
-    def name(self) -> str:
-        return "logloss" if self.task == "clicks" else "mse"
-
-    @property
-    def unit(self) -> float:
-        """What turns `loss` into the score `name`."""
-        return 1.0 if self.task == "clicks" else self.spread**2
+    def metric_scale(self) -> float:
+        return self.std**2
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        if self.task == "clicks":
-            return binary_cross_entropy_with_logits(outputs, targets)
-        return mse_loss(outputs, (targets - self.mean) / self.spread)
+        return mse_loss(outputs, (targets - self.mean) / self.std)
 
     def predictions(self, outputs: Tensor) -> Tensor:
-        """Probabilities, or ratings."""
-        return outputs.sigmoid() if self.task == "clicks" else outputs * self.spread + self.mean
+        return outputs * self.std + self.mean
 
-    def scores(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Scores:
-        """Of outputs and their targets. AUC is None unless both labels come."""
-        total, count, ranks = 0.0, 0, _Ranks()
+    def scores(self, batches: Batches) -> Scores:
+        loss = _MeanLoss(self)
         for outputs, targets in batches:
-            total += self.loss(outputs.double(), targets.double()).item() * len(targets)
-            count += len(targets)
-            if self.task == "clicks":
-                ranks.add(outputs, targets)
-        loss = {self.name: total * self.unit / count if count else None}
-        return {"auc": ranks.auc()} | loss if self.task == "clicks" else loss
+            loss.update(outputs, targets)
+        return {self.metric: loss.compute()}
 
 
-class _Ranks:
-    """The rows and clicks at each score. Past `MOST_RANKS`, neighbouring scores count as tied."""
+class _MeanLoss:
+    """Accumulates an objective's metric in float64."""
 
-    def __init__(self) -> None:
-        self.keys = np.zeros(0, np.int32)
-        self.rows: np.ndarray = np.zeros(0)
-        self.clicks: np.ndarray = np.zeros(0)
-        self.dropped = 0  # low bits of each score
+    def __init__(self, objective: Objective) -> None:
+        self._objective, self._total, self._rows = objective, 0.0, 0
 
-    def add(self, outputs: Tensor, targets: Tensor) -> None:
-        bits = (outputs.float() + 0).view(torch.int32).numpy()
-        keys = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits) >> self.dropped  # ordered as the floats
-        self.rows = np.append(self.rows, np.ones(len(keys)))
-        self.clicks = np.append(self.clicks, targets.numpy())
-        self._merge(np.append(self.keys, keys))
-        while len(self.keys) > MOST_RANKS:
-            self.dropped += 1
-            self._merge(self.keys >> 1)
+    def update(self, outputs: Tensor, targets: Tensor) -> None:
+        mean = self._objective.loss(outputs.double(), targets.double()).item()
+        self._total += mean * len(targets)
+        self._rows += len(targets)
 
-    def _merge(self, keys: np.ndarray) -> None:
-        self.keys, place = np.unique(keys, return_inverse=True)
-        self.rows, self.clicks = np.bincount(place, self.rows), np.bincount(place, self.clicks)
-
-    def auc(self) -> float | None:
-        others = self.rows - self.clicks
-        pairs = self.clicks.sum() * others.sum()
-        return (
-            float((self.clicks * (others.cumsum() - others / 2)).sum() / pairs) if pairs else None
-        )
+    def compute(self) -> float | None:
+        return self._total * self._objective.metric_scale / self._rows if self._rows else None

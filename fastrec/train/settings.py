@@ -1,151 +1,263 @@
-"""Each model's default settings, and those of a run."""
+"""The options that are not one tabular model's own: those are in `registry`.
 
-import dataclasses
+Hyperparameters are fields of a `Settings` class. Options that are handed on to `fastrec.data` are
+plain `Option`s, named as the fields of the classes in `fastrec.data.options`.
+"""
+
+# ruff: noqa: RUF009 (`setting` returns a `dataclasses.field`, not a shared default)
+
 import io
 import math
-import os
-from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
-from fastrec.data.options import DATE_ORDERS, DECIMAL_MARKS
+from fastrec.data.messages import option as spell
+from fastrec.data.options import DateOrder, DecimalMark
+from fastrec.train.options import (
+    Group,
+    Option,
+    Scope,
+    SettingError,
+    StrPath,
+    When,
+    options_of,
+    setting,
+)
+
+COUNT = (1, 2**31)
+LAYER_WIDTH = (1, 2**16)
+EMBEDDING_SIZE = (1, 4096)
+NON_NEGATIVE = (0, math.inf)
+HELD_OUT_SHARE = (0, 0.99)
+
+Variant = Literal["full", "user", "item", "tfidf", "random", "dp", "all"]
+_WITH_TFIDF = When("variant", ("tfidf",))
 
 
-class SettingError(ValueError):
-    """An option has a value that it cannot take."""
+def dropout_setting(default: float) -> Any:
+    return setting(default, "Dropout probability.", scope=Scope.TUNING, range=(0, 1))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    learning_rate: float = 2e-3
-    batch_size: int = 256  # of all processes together
-    epochs: int = 20  # at most
-    patience: int = 2  # epochs without a better validation loss before training stops
+    """The hyperparameters of the training loop, which every model has."""
+
+    learning_rate: float = setting(
+        2e-3,
+        "The optimizer's learning rate.",
+        group="Training",
+        scope=Scope.TUNING,
+        range=NON_NEGATIVE,
+        aliases=("lr",),
+    )
+    batch_size: int = setting(
+        256,
+        "Rows in a step, summed over all processes.",
+        automatic="256 to 4096, by the number of rows",
+        group="Training",
+        scope=Scope.TUNING,
+        range=COUNT,
+    )
+    epochs: int = setting(
+        20,
+        "Maximum number of epochs. The best one is kept.",
+        group="Training",
+        scope=Scope.STOPPING,
+        range=COUNT,
+    )
+    patience: int = setting(
+        2,
+        "Stop early after this many epochs without a better validation loss.",
+        group="Training",
+        scope=Scope.STOPPING,
+        range=COUNT,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class FmSettings(Settings):
-    dim: int = 16
-    weight_decay: float = 0.3  # decoupled, as in AdamW
+class TabularSettings(Settings):
+    """The base of a tabular model's settings. Each field that a subclass adds is passed to the
+    model's constructor."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class FfmSettings(FmSettings):
-    dim: int = 4
-
-
-@dataclass(frozen=True, kw_only=True)
-class DeepFmSettings(FmSettings):
-    hidden: tuple[int, ...] = (128, 128)
-    dropout: float = 0.3
-
-
-@dataclass(frozen=True, kw_only=True)
-class PnnSettings(DeepFmSettings):
-    product: str = "inner"
-    # The inner product term's first size, against the layer's own. At 1 it learns strong
-    # interactions sooner, but on real ratings it overfits before the other terms have learned.
-    inner_scale: float = 0.1
+    weight_decay: float = setting(
+        0.3,
+        "Decoupled, as in AdamW. In an embedding table, only the rows that a step touches decay.",
+        group="Training",
+        scope=Scope.TUNING,
+        range=NON_NEGATIVE,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeepConnSettings(Settings):
-    variant: str = "full"
-    biases: bool = True  # blend with user and item biases, which the paper lacks
-    length: int = 500  # of a document, in tokens
-    dim: int = 300  # of word vectors that are trained here
-    train_vectors: bool = False
-    filters: int = 100
-    window: int = 3
-    latent: int = 50
-    dropout: float = 0.5
+    """DeepCoNN's hyperparameters."""
+
+    variant: Variant = setting("full", "One of the paper's variants, or all of them in turn.")
+    biases: bool = setting(True, "Blend with user and item biases, which the paper lacks.")
+    length: int = setting(500, "Maximum number of tokens in a document.", range=COUNT)
+    dim: int = setting(
+        300,
+        "Size of the word vectors that word2vec trains.",
+        range=EMBEDDING_SIZE,
+        no_effect=(When("vectors"), _WITH_TFIDF),
+    )
+    train_vectors: bool = setting(False, "Fine-tune the word vectors.", no_effect=(_WITH_TFIDF,))
+    filters: int = setting(100, "Number of convolution filters.", range=LAYER_WIDTH)
+    window: int = setting(
+        3, "Width of a filter, in words.", range=LAYER_WIDTH, no_effect=(_WITH_TFIDF,)
+    )
+    latent: int = setting(50, "Output size of each tower.", range=LAYER_WIDTH)
+    dropout: float = dropout_setting(0.5)
     batch_size: int = 128
     epochs: int = 30
 
 
-SETTINGS: dict[str, type[Settings]] = {
-    "pnn": PnnSettings,
-    "deepconn": DeepConnSettings,
-    "fm": FmSettings,
-    "ffm": FfmSettings,
-    "deepfm": DeepFmSettings,
-}
-TITLES = {"pnn": "PNN", "deepconn": "DeepCoNN", "fm": "FM", "ffm": "FFM", "deepfm": "DeepFM"}
+def _run_setting(default: Any, help: str, group: Group = "Saving", **rest: Any) -> Any:
+    return setting(default, help, group=group, scope=Scope.CALL, **rest)
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a run happens and is kept. None of this changes what it computes."""
+class RunOptions:
+    """Where a run executes and is saved. None of this is stored with the model."""
 
-    out: str | os.PathLike | None = None
-    overwrite: bool = False
-    resume: bool = False
-    start: str | os.PathLike | None = None  # a saved model to go on from, with new data
-    save_every: float = 300  # seconds, besides after each epoch
-    device: str = "cpu"
+    out: StrPath | None = _run_setting(
+        None, "Folder for the model, its history and its learning curve.", type=StrPath
+    )
+    overwrite: bool = _run_setting(False, "Replace a model that is already in that folder.")
+    resume: bool = _run_setting(False, "Resume from the checkpoint in that folder, if it has one.")
+    start: StrPath | None = _run_setting(
+        None, "Warm start: train this saved model on new DATA.", type=StrPath, needs_data=True
+    )
+    save_every: float = _run_setting(
+        300,
+        "Seconds between checkpoints, besides one after each epoch.",
+        range=NON_NEGATIVE,
+        no_effect=(When("out", (None,)),),
+    )
+    device: str = _run_setting("cpu", "The device to run on.", group="Training")
 
-
-_COUNTS = "batch_size epochs patience length min_count seeds"
-WIDEST = 2**16  # of any layer
-_RANGES: dict[str, Any] = dict.fromkeys(_COUNTS.split(), (int, 1, 2**31)) | {
-    **dict.fromkeys(["filters", "window", "latent"], (int, 1, WIDEST)),
-    "dim": (int, 1, 4096),
-    "seed": (int, 0, 2**31),
-    "dropout": (float, 0, 1),
-    "test_share": (float, 0, 0.99),
-    "validation_share": (float, 0, 0.99),
-    **dict.fromkeys(
-        ["learning_rate", "weight_decay", "inner_scale", "save_every"], (float, 0, math.inf)
-    ),
-}
-_CHOICES = {
-    "task": ("clicks", "ratings"),
-    "split": ("random", "time", "end"),
-    "decimal": DECIMAL_MARKS,
-    "date_order": DATE_ORDERS,
-}
+    def __post_init__(self) -> None:
+        if self.out is None and (self.resume or self.overwrite):
+            raise SettingError(
+                f"{spell('resume', True)} and {spell('overwrite', True)} need {spell('out')}, "
+                "the model's folder"
+            )
 
 
-def batch_size(rows: int) -> int:
-    """Large batches are quicker, as long as an epoch keeps some hundreds of steps."""
-    return min(4096, max(Settings.batch_size, 1 << (rows // 1000).bit_length()))
-
-
-def _is_width(value: Any) -> bool:
-    return isinstance(value, Integral) and 0 < int(value) <= WIDEST
-
-
-def _is_encoding(name: Any) -> bool:
+def _text_encoding(name: str, value: Any) -> str:
     try:
-        io.TextIOWrapper(io.BytesIO(), name)
+        io.TextIOWrapper(io.BytesIO(), value)
     except (LookupError, TypeError, ValueError):
-        return False
-    return True
+        raise SettingError(f"{name} is {value!r}; expected one like utf-16 or cp1252") from None
+    return value
 
 
-def check(options: dict[str, Any]) -> None:
-    for name, value in options.items():
-        if name in _CHOICES and value not in _CHOICES[name]:
-            choices = " or ".join(map(repr, _CHOICES[name]))
-            raise SettingError(f"{name} is {value!r}; expected {choices}")
-        if name == "encoding" and not _is_encoding(value):
-            raise SettingError(f"encoding is {value!r}; expected one like utf-16 or cp1252")
-        if name == "list_separator" and not (isinstance(value, str) and value):
-            raise SettingError(f"list_separator is {value!r}; expected one or more characters")
-        if name == "hidden" and not (isinstance(value, Iterable) and all(map(_is_width, value))):
-            raise SettingError(f"hidden is {value!r}; expected widths from 1 to {WIDEST}")
-        if name in _RANGES:
-            kind, low, high = _RANGES[name]
-            if not isinstance(value, kind | int) or not low <= value <= high:
-                what = "a whole number" if kind is int else "a number"
-                raise SettingError(f"{name} is {value!r}; expected {what} from {low} to {high}")
+def _separator(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise SettingError(f"{name} is {value!r}; expected one or more characters")
+    return value
 
 
-def names(*kinds: type) -> list[str]:
-    return [field.name for kind in kinds for field in dataclasses.fields(kind)]
+def label_column(name: str, value: Any) -> str:
+    """Checks the name of the column to predict. An array's columns are named by their numbers."""
+    if not isinstance(value, str | int):
+        raise SettingError(f"{name} names a column; give an array of labels as (rows, labels)")
+    return str(value)
 
 
-def pick(kind: Any, options: dict[str, Any]) -> Any:
-    """The dataclass `kind`, with those of the options that are its own."""
-    return kind(**{name: options[name] for name in names(kind) if name in options})
+def data_option(name: str, type: Any, help: str, group: Group = "Data", **rest: Any) -> Option:
+    """Declares an option that describes the user's data, and so is refused without any."""
+    return Option(name, type, help, group, needs_data=True, **rest)
+
+
+def _file_option(name: str, type: Any, help: str, **rest: Any) -> Option:
+    return data_option(name, type, help, group="Files", scope=Scope.DATASET, **rest)
+
+
+# `predict` and `evaluate` take these too.
+FILE_OPTIONS = (
+    _file_option("columns", str, "Column names, in order, for a file without a header: a,b,c."),
+    _file_option(
+        "encoding",
+        str,
+        "The file's text encoding, such as cp1252 or utf-16.",
+        automatic="UTF-8",
+        convert=_text_encoding,
+    ),
+    _file_option(
+        "list_separator", str, "The separator between a list column's values.", convert=_separator
+    ),
+    _file_option("decimal", DecimalMark, "The decimal mark, for ambiguous numbers like 1,234."),
+    _file_option("date_order", DateOrder, "The order of ambiguous dates like 3/1/2024."),
+)
+
+SPLIT_OPTIONS = (
+    data_option(
+        "split",
+        Literal["random", "time", "end"],
+        "How DATA is split. time goes by --time, or else by row order. end tests on the last rows "
+        "and validates on random ones.",
+        automatic="end for Criteo and Avazu, otherwise random",
+        scope=Scope.DATASET,
+    ),
+    data_option(
+        "time",
+        str,
+        "The column to split by time: numbers, or dates like 2024-01-31.",
+        scope=Scope.DATASET,
+    ),
+    data_option(
+        "test_share",
+        float,
+        "The share of DATA that is held out for the test.",
+        automatic="0.2; 0.1 for reviews; 0 with --from",
+        scope=Scope.DATASET,
+        range=HELD_OUT_SHARE,
+        no_effect=(When("test"),),
+    ),
+    data_option(
+        "validation_share",
+        float,
+        "The share of the remaining rows that is held out for validation.",
+        automatic="about 0.1",
+        scope=Scope.DATASET,
+        range=HELD_OUT_SHARE,
+        no_effect=(When("validation"),),
+    ),
+)
+
+# `train` itself acts on these, whatever the model.
+COMMON_OPTIONS = (
+    data_option(
+        "test",
+        StrPath,
+        "Rows to test on, instead of a share of DATA.",
+        scope=Scope.CALL,
+        is_input=True,
+    ),
+    data_option(
+        "validation",
+        StrPath,
+        "Rows for early stopping, instead of a share of DATA.",
+        scope=Scope.CALL,
+        is_input=True,
+    ),
+    Option(
+        "seed",
+        int,
+        "Random seed for the split, the initial weights, shuffling and dropout.",
+        default=0,
+        group="Training",
+        scope=Scope.DATASET,
+        range=(0, 2**31),
+    ),
+    Option(
+        "bfloat16",
+        bool,
+        "Train under bfloat16 autocast. Weights stay in float32.",
+        default=False,
+        group="Training",
+        scope=Scope.TUNING,
+    ),
+    *options_of(RunOptions),
+)

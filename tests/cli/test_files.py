@@ -7,15 +7,14 @@ from typer.testing import CliRunner
 
 from fastrec.cli import app
 from fastrec.data import DataError
-from fastrec.train import train
-from fastrec.train.settings import SettingError
+from fastrec.train import SettingError, train
 from tests.cli.test_commands import SMALL_DEEPCONN, run, run_json
 from tests.data.tables import labelled, save
 
 ADULT = "age,work,weight,education,years,marital,job,role,race,sex,gain,loss,hours,country,label"
 
 
-def test_each_refusal_names_the_option_that_settles_it(tmp_path):
+def test_each_refusal_names_the_option_that_resolves_it(tmp_path):
     lines = [
         f"Zürich;a#b;{1 + n % 2}/3/2024;{n + 1}.500;{('stay', 'go')[n % 2]}\n" for n in range(90)
     ]

@@ -7,10 +7,10 @@ from unittest import mock
 
 import pytest
 
-from fastrec.train import train
+from fastrec.train import SettingError, train
 from fastrec.train.checkpoint.output import open_output
-from fastrec.train.settings import SettingError
 from tests.cli.test_commands import run
+from tests.train.runs import without_learning_curve
 
 LINKS = pytest.mark.parametrize("link", [os.symlink, os.link], ids=["symbolic", "hard"])
 
@@ -19,7 +19,7 @@ LINKS = pytest.mark.parametrize("link", [os.symlink, os.link], ids=["symbolic", 
 def original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("output")
     (folder / "rows.csv").write_text("user,label\n" + "a,0\nb,1\n" * 20)
-    with mock.patch("fastrec.train.history.draw"):
+    with without_learning_curve():
         train("fm", folder / "rows.csv", out=folder / "model", epochs=1)
     return folder
 
@@ -41,7 +41,8 @@ def writing(here, overwrite):
 
 @LINKS
 def test_scores_are_written_through_a_link_and_the_mode_is_kept(here, link):
-    (target := here / "target").write_text("old\n" * 1000)
+    target = here / "target"
+    target.write_text("old\n" * 1000)
     target.chmod(0o640)
     link(target, "out")
     assert "out exists; --overwrite" in predict("--out", "out").stderr

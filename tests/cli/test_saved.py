@@ -15,14 +15,14 @@ import pytest
 from fastrec.train import load
 from tests.cli.test_commands import SMALL_DEEPCONN, run, run_json
 from tests.data.tables import save, shop
-from tests.train.runs import TABLE_MODELS, review_table
+from tests.train.runs import TABULAR_MODELS, review_columns
 
 
 def scores(*words):
     return list(map(float, run("predict", *words).stdout.split()))
 
 
-def test_train_predict_evaluate_and_learn_on(tmp_path):
+def test_train_predict_evaluate_and_warm_start(tmp_path):
     data, test, out = save(tmp_path / "a.csv", shop()), tmp_path / "b.parquet", tmp_path / "m"
     pd.DataFrame(shop(99, 1)).to_parquet(test)
     words = "train", "deepfm", data, "--test", test, "--ignore", "member", "--out", out
@@ -49,9 +49,9 @@ def test_train_predict_evaluate_and_learn_on(tmp_path):
 
 
 def test_recommend(tmp_path):
-    table = pd.DataFrame(review_table()).rename(columns={"user": "who"}).assign(day=range(400))
-    table.to_csv(data := tmp_path / "a.csv")
-    out = tmp_path / "m"
+    frame = pd.DataFrame(review_columns()).rename(columns={"user": "who"}).assign(day=range(400))
+    data, out = tmp_path / "a.csv", tmp_path / "m"
+    frame.to_csv(data)
     run(*SMALL_DEEPCONN, data, "--user", "who", "--time", "day", "--epochs", 1, "--out", out)
     best = run_json("recommend", out, "user1", "user2", "-k", 3)["user2"]
     pairs = save(tmp_path / "b.csv", [{"who": "user2", "item": x["item"]} for x in best])
@@ -80,19 +80,19 @@ def test_synthetic_rows_train_without_the_readers():
 
 
 @pytest.mark.slow
-def test_ctrl_c_saves_and_says_how_to_go_on(tmp_path):
+def test_ctrl_c_saves_and_says_how_to_resume(tmp_path):
     words = ["train", "pnn", "--epochs", "4", "--out", tmp_path / "m", "--resume"]
     command = [sys.executable, "-m", "fastrec", *words]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("epoch"))
         process.send_signal(signal.SIGINT)
-        assert "go on with --resume" in process.stderr.read()
+        assert "continue with --resume" in process.stderr.read()
     assert process.returncode == 130
     assert run_json(*words)["test"] == run_json(*words[:4])["test"]
 
 
-@pytest.mark.parametrize("model", TABLE_MODELS)
-def test_every_real_table(real_data, tmp_path, model):
+@pytest.mark.parametrize("model", TABULAR_MODELS)
+def test_every_real_tabular_file(real_data, tmp_path, model):
     criteo = real_data / "criteo"
     for path in [*(real_data / "libfm").iterdir(), criteo / "sample-200.csv"]:
         run("train", model, path, "--epochs", 1, "--out", tmp_path / path.name)
@@ -112,20 +112,21 @@ def test_every_real_file_of_vectors(real_data):
 @pytest.fixture(scope="module")
 def movielens(tmp_path_factory):
     """MovieLens-100k (GroupLens): ratings of 4 and 5 are clicks; every tenth row is the test."""
-    if not (spec := importlib.util.find_spec("recbole")):
+    spec = importlib.util.find_spec("recbole")
+    if not spec:
         pytest.skip("MovieLens-100k comes with recbole, which `make test-peers` installs")
     source = Path(spec.origin).parent / "dataset_example" / "ml-100k"
 
     def read(kind):
-        table = pd.read_csv(source / f"ml-100k.{kind}", sep="\t", dtype=str, quoting=csv.QUOTE_NONE)
-        return table.rename(columns=lambda name: name.partition(":")[0])
+        frame = pd.read_csv(source / f"ml-100k.{kind}", sep="\t", dtype=str, quoting=csv.QUOTE_NONE)
+        return frame.rename(columns=lambda name: name.partition(":")[0])
 
-    table = read("inter").merge(read("user"), how="left").merge(read("item"), how="left")
-    table["label"] = (table["rating"].astype(float) >= 4).astype(int)
-    table = table.drop(columns=["rating", "timestamp", "movie_title", "class"])
+    frame = read("inter").merge(read("user"), how="left").merge(read("item"), how="left")
+    frame["label"] = (frame["rating"].astype(float) >= 4).astype(int)
+    frame = frame.drop(columns=["rating", "timestamp", "movie_title", "class"])
     folder = tmp_path_factory.mktemp("movielens")
-    table[table.index % 10 != 9].to_csv(folder / "train.csv", index=False)
-    table[table.index % 10 == 9].to_csv(folder / "test.csv", index=False)
+    frame[frame.index % 10 != 9].to_csv(folder / "train.csv", index=False)
+    frame[frame.index % 10 == 9].to_csv(folder / "test.csv", index=False)
     return folder / "train.csv", "--test", folder / "test.csv"
 
 

@@ -1,7 +1,8 @@
-"""Small runs, and what they leave."""
+"""Small training runs, and helpers to compare their checkpoints."""
 
 import os
 import signal
+from unittest import mock
 
 import torch
 
@@ -9,11 +10,11 @@ from fastrec.data.synthetic import synthetic_reviews
 from fastrec.train import Watcher, checkpoint
 from tests.data.tables import columns, shop
 
-TABLE_MODELS = ["pnn", "fm", "ffm", "deepfm"]
+TABULAR_MODELS = ["pnn", "fm", "ffm", "deepfm"]
 SMALL_DEEPCONN = {"dim": 8, "filters": 8, "latent": 4, "length": 30}
 
 
-def review_table(count=400, **options):
+def review_columns(count=400, **options):
     reviews = synthetic_reviews(count, 60, 30, **options)
     return {
         "user": reviews.users,
@@ -27,8 +28,13 @@ def small(model):
     """Data and options for a run of a few steps in each of three epochs."""
     options = {"batch_size": 64, "epochs": 3, "patience": 3}
     if model == "deepconn":
-        return options | SMALL_DEEPCONN | {"data": review_table()}
+        return options | SMALL_DEEPCONN | {"data": review_columns()}
     return options | {"data": columns(shop())}
+
+
+def without_learning_curve():
+    """Skips drawing the curve, which takes longer than a small run."""
+    return mock.patch("fastrec.train.checkpoint.history.learning_curve", return_value=None)
 
 
 def tensors(path):
@@ -43,7 +49,7 @@ def assert_same(path, other, tolerance=0):
 
 
 class CtrlC(Watcher):
-    """Presses it after this many steps."""
+    """Sends this process SIGINT after this many steps."""
 
     def __init__(self, steps):
         self.left = steps
@@ -55,6 +61,8 @@ class CtrlC(Watcher):
 
 
 class Notes(Watcher):
+    """Collects what a run says."""
+
     def __init__(self):
         self.said = []
 

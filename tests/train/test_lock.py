@@ -13,15 +13,16 @@ from unittest import mock
 import pytest
 
 from fastrec.train import Diverged, ModelError, Watcher, checkpoint, load, train
-from tests.train.test_team import torchrun
+from tests.train.runs import without_learning_curve
+from tests.train.test_distributed import torchrun
 
 ROWS = {"user": ["a", "b"] * 50, "label": [0, 1] * 50}
 IN_USE = "another run is using"
 
 
 @pytest.fixture(autouse=True)
-def _no_picture():
-    with mock.patch("fastrec.train.history.draw"):
+def _no_learning_curve():
+    with without_learning_curve():
         yield
 
 
@@ -144,7 +145,8 @@ def test_saving_needs_no_writable_parent_and_loading_no_writable_folder():
         if os.geteuid() == 0:  # root may write anywhere
             os.setuid(65534)
         with tempfile.TemporaryDirectory() as parent:
-            (out := Path(parent, "model")).mkdir()
+            out = Path(parent, "model")
+            out.mkdir()
             out.parent.chmod(0o555)
             with checkpoint.Writer(out) as writer:
                 writer.write({"config.json": 7})

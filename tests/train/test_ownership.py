@@ -2,12 +2,12 @@
 
 import shutil
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from matplotlib.figure import Figure
 
 from fastrec.train import ModelError, load, train
+from tests.train.runs import without_learning_curve
 from tests.train.test_lock import AfterEachEpoch, names, run
 
 NAMES = ["model.json", "history.csv", "learning-curve.png"]
@@ -15,13 +15,14 @@ NAMES = ["model.json", "history.csv", "learning-curve.png"]
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    run(path := tmp_path_factory.mktemp("saved") / "model", epochs=2)
+    path = tmp_path_factory.mktemp("saved") / "model"
+    run(path, epochs=2)
     return path
 
 
 @pytest.fixture
 def model(original, tmp_path):
-    with mock.patch("fastrec.train.history.draw"):
+    with without_learning_curve():
         yield shutil.copytree(original, tmp_path / "model")
 
 
@@ -64,7 +65,8 @@ def test_a_link_and_its_target_are_kept(model, name):
 
 @pytest.mark.parametrize("role", ["data", "test"])
 def test_an_input_is_kept_even_if_fastrec_wrote_it(model, role):
-    (link := model.with_name("rows.csv")).symlink_to(model / "history.csv")
+    link = model.with_name("rows.csv")
+    link.symlink_to(model / "history.csv")
     options = {"data": {"label": [0, 1]}, role: link}
     assert_refused(model, r"history\.csv is an input of this run", **options, overwrite=True)
 
@@ -84,7 +86,7 @@ def test_lookalikes_and_additions_are_kept(model):
     assert load(model).settings.epochs == 1
 
 
-def test_a_save_behind_a_link_is_kept(model):
+def test_a_checkpoint_behind_a_link_is_kept(model):
     moved = (model / "fastrec-save-2").rename(model.with_name("elsewhere"))
     (model / "fastrec-save-2").symlink_to(moved)
     before = contents(moved)
@@ -103,7 +105,8 @@ def test_files_that_the_user_writes_during_the_run_are_kept(model):
 
 def test_a_folder_of_format_version_1_is_replaced_whole(tmp_path):
     stored = Path(__file__).parents[1] / "stored" / "version1" / "fm"
-    run(out := shutil.copytree(stored, tmp_path / "model"))
+    out = shutil.copytree(stored, tmp_path / "model")
+    run(out)
     assert names(out) == ["fastrec-save-3", *sorted(NAMES)]
     for name in NAMES:
         assert (out / name).read_bytes() != (stored / name).read_bytes()

@@ -10,9 +10,8 @@ import pytest
 import torch
 
 from fastrec.models import FM
-from fastrec.train import room, train
-from fastrec.train.average import Average
-from fastrec.train.settings import SettingError
+from fastrec.train import SettingError, memory, train
+from fastrec.train.ema import EMA
 
 
 def clicks(count):
@@ -58,7 +57,7 @@ CASES = {
 
 def measure(case, options):
     kind, make_data, size, usual = CASES[case]
-    estimate, estimates = room.peak_memory, []
+    estimate, estimates = memory.peak_memory, []
 
     def record(*arguments):
         estimates.append(estimate(*arguments))
@@ -69,8 +68,8 @@ def measure(case, options):
 
     torch.set_num_threads(1)
     with (
-        mock.patch.object(room, "peak_memory", record),
-        mock.patch("fastrec.train.experiment.train_vectors", quick_vectors),
+        mock.patch.object(memory, "peak_memory", record),
+        mock.patch("fastrec.train.deepconn.experiment.train_vectors", quick_vectors),
     ):
         train(kind, make_data(size), **usual | {"epochs": 2, "patience": 9} | options)
     # getrusage would also count the peak of the parent process.
@@ -105,9 +104,9 @@ def test_the_estimate_matches_the_peak_of_every_kind_of_run(tmp_path, case):
 def test_a_dense_model_is_refused_where_only_five_copies_fit():
     weight_bytes = 4 * 5000 * 5000
     with (
-        mock.patch.object(room, "memory", return_value=5.5 * weight_bytes),
-        mock.patch.object(room, "_memory_in_use", return_value=0),
-        mock.patch.object(room, "LIBRARY_BYTES", 0),
+        mock.patch.object(memory, "total_memory", return_value=5.5 * weight_bytes),
+        mock.patch.object(memory, "_memory_in_use", return_value=0),
+        mock.patch.object(memory, "LIBRARY_BYTES", 0),
         pytest.raises(SettingError, match=r"takes 0\.8 GB to train, but cpu has 0\.6 GB"),
     ):
         train("deepfm", clicks(30), hidden=[5000, 5000])
@@ -115,21 +114,21 @@ def test_a_dense_model_is_refused_where_only_five_copies_fit():
 
 def test_averages_are_swapped_in_without_a_copy_of_the_table():
     model = torch.nn.Embedding(1001, 4096)
-    average, first = Average(model, decay=0.9), model.weight.detach().clone()
+    ema, first = EMA(model, decay=0.9), model.weight.detach().clone()
     torch.nn.init.ones_(model.weight)
-    with torch.profiler.profile(profile_memory=True) as profile, average.applied():
+    with torch.profiler.profile(profile_memory=True) as profile, ema.applied():
         assert torch.equal(model.weight, first)
     assert max(event.cpu_memory_usage for event in profile.events()) < first.nbytes / 2
-    assert torch.equal(average.means["weight"], first)
+    assert torch.equal(ema.averages["weight"], first)
     assert (model.weight == 1).all()
 
 
 def test_every_process_on_the_machine_is_counted(monkeypatch):
     with torch.device("meta"):
         model = FM([10**8], 16, sparse=True)
-    alone = room.peak_memory(model, torch.device("cpu"))
+    alone = memory.peak_memory(model, torch.device("cpu"))
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert room.peak_memory(model, torch.device("cpu")) == pytest.approx(4 * alone, rel=0.01)
+    assert memory.peak_memory(model, torch.device("cpu")) == pytest.approx(4 * alone, rel=0.01)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Stopping, being killed, and going on with the same data or with new."""
+"""Resuming after a stop or a kill, and warm starts on new data."""
 
 import contextlib
 import multiprocessing
@@ -11,15 +11,22 @@ import pytest
 import torch
 
 from fastrec.train import ModelError, Watcher, load, train
-from fastrec.train.run import Stopped
-from tests.data.tables import columns, shop
-from tests.train.runs import TABLE_MODELS, CtrlC, assert_same, review_table, small
+from fastrec.train.checkpoint.checkpointer import Stopped
+from tests.data.tables import columns, labelled, shop
+from tests.train.runs import (
+    TABULAR_MODELS,
+    CtrlC,
+    assert_same,
+    review_columns,
+    small,
+    without_learning_curve,
+)
 
 
-@pytest.mark.parametrize("kind", [*TABLE_MODELS, "deepconn"])
+@pytest.mark.parametrize("kind", [*TABULAR_MODELS, "deepconn"])
 def test_a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one(tmp_path, kind):
     options, stops = small(kind) | {"resume": True}, 0
-    with mock.patch("fastrec.data.rows.WINDOW", 200), mock.patch("fastrec.train.history.draw"):
+    with mock.patch("fastrec.data.rows.WINDOW", 200), without_learning_curve():
         whole = train(kind, **options, out=tmp_path / "whole")
         result = None
         while not result:
@@ -47,10 +54,10 @@ def test_resuming_takes_more_epochs_but_no_other_change(tmp_path):
 
 
 def victim(out, started):
-    """Saves after every step, so that most kills land in a save."""
+    """Saves after every step, so that most kills land while a checkpoint is written."""
     torch.set_num_threads(1)
     options = small("pnn") | {"epochs": 40, "patience": 40, "out": out, "resume": True}
-    with mock.patch("fastrec.train.history.draw"):
+    with without_learning_curve():
         train(
             "pnn", **options, save_every=0 if started else 1e9, watcher=started and Started(started)
         )
@@ -73,7 +80,8 @@ def test_kills_at_random_moments_lose_nothing(tmp_path, kills):
     out = tmp_path / "m"
 
     def start(*arguments):
-        (process := context.Process(target=victim, args=arguments)).start()
+        process = context.Process(target=victim, args=arguments)
+        process.start()
         return process
 
     for _ in range(kills):
@@ -96,7 +104,7 @@ def test_kills_at_random_moments_lose_nothing(tmp_path, kills):
 NEW_USERS = ("007", "newcomer", "another", "7")
 
 
-@pytest.mark.parametrize("kind", TABLE_MODELS)
+@pytest.mark.parametrize("kind", TABULAR_MODELS)
 def test_new_categories_are_added_and_old_ones_kept(tmp_path, kind):
     old, new, test = (
         columns(x) for x in (shop(2000), shop(2000, 1, NEW_USERS), shop(500, 2, NEW_USERS[1:3] * 2))
@@ -114,6 +122,20 @@ def test_new_categories_are_added_and_old_ones_kept(tmp_path, kind):
     assert torch.equal(after[: len(before)][-4], before[-4])  # the user 12000
     with pytest.raises(ModelError, match="new data cannot change that"):
         train(kind, new, start=tmp_path / "a", dim=3)
+
+
+def test_a_warm_start_with_pooled_columns_changes_no_score(tmp_path):
+    """Columns that are mostly empty share one field of the module."""
+    rare = {
+        f"c{n}": ["x" if row % 25 == n % 25 else None for row in range(500)] for n in range(101)
+    }
+    rows = labelled(word=["a", "b"] * 250, **rare)
+    first = train("deepfm", rows, out=tmp_path / "a", epochs=1).model
+    assert len(first.encoding.sizes) < len(first.encoding.fields)
+    new = rows | {"c3": ["y"] * 500}
+    grown = train("deepfm", new, start=tmp_path / "a", learning_rate=0, epochs=1).model
+    assert sum(grown.encoding.sizes) > sum(first.encoding.sizes)
+    assert grown.predict(new) == pytest.approx(first.predict(new), abs=1e-6)
 
 
 def test_a_rare_value_gets_its_id_once_it_has_come_often_enough(tmp_path):
@@ -152,9 +174,9 @@ def test_new_users_items_reviews_and_words_are_added(tmp_path, variant):
 
 
 @pytest.mark.parametrize("kind", ["deepfm", "deepconn"])
-def test_learning_in_place_can_be_resumed(tmp_path, kind):
+def test_a_warm_start_in_place_can_be_resumed(tmp_path, kind):
     train(kind, **small(kind), out=tmp_path / "m")
-    new = review_table(seed=1) if kind == "deepconn" else columns(shop(600, 1, NEW_USERS))
+    new = review_columns(seed=1) if kind == "deepconn" else columns(shop(600, 1, NEW_USERS))
     train(kind, new, start=tmp_path / "m", out=tmp_path / "whole", epochs=2)
     options = {"start": tmp_path / "m", "out": tmp_path / "m", "overwrite": True, "resume": True}
     with pytest.raises(Stopped):

@@ -1,4 +1,4 @@
-"""Saved models: what they give back, and what is refused."""
+"""Saved models: what they predict, and what is refused."""
 
 import csv
 import json
@@ -14,9 +14,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from fastrec.data import DataError
 from fastrec.train import Diverged, ModelError, Watcher, checkpoint, load, train
-from fastrec.train.objective import Objective
+from fastrec.train.objective import LogLoss
 from tests.data.tables import columns, save, shop
-from tests.train.runs import TABLE_MODELS, assert_same, review_table, small
+from tests.train.runs import TABULAR_MODELS, assert_same, review_columns, small
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def model(original, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["clicks", "ratings"])
-@pytest.mark.parametrize("kind", TABLE_MODELS)
+@pytest.mark.parametrize("kind", TABULAR_MODELS)
 def test_a_loaded_model_scores_as_the_trained_one(tmp_path, kind, task):
     rows, test = (pd.DataFrame(shop(2000, seed)) for seed in (0, 1))
     if task == "ratings":
@@ -59,19 +59,19 @@ def test_a_loaded_model_scores_as_the_trained_one(tmp_path, kind, task):
 
 @pytest.mark.parametrize("variant", ["full", "user", "tfidf", "random"])
 def test_a_loaded_deepconn_scores_as_the_trained_one(tmp_path, variant):
-    test = review_table(50, seed=1)
+    test = review_columns(50, seed=1)
     result = train("deepconn", **small("deepconn"), test=test, variant=variant, out=tmp_path / "m")
     loaded = load(tmp_path / "m")
     assert loaded.evaluate(test)["test"]["mse"] == pytest.approx(result.report["test"]["mse"])
     pairs = {"item": test["item"], "user": test["user"]}
     assert loaded.predict(pairs) == pytest.approx(result.model.predict(pairs))
     assert loaded.recommend("user1") == result.model.recommend("user1")
-    table = pd.DataFrame(review_table())
-    unmet = set(loaded.library.items) - set(table["item"][table["user"] == "user1"])
+    frame = pd.DataFrame(review_columns())
+    unmet = set(loaded.library.items) - set(frame["item"][frame["user"] == "user1"])
     assert {item for item, _ in loaded.recommend("user1", 99)} == unmet
 
 
-@pytest.mark.parametrize("kind", TABLE_MODELS)
+@pytest.mark.parametrize("kind", TABULAR_MODELS)
 def test_rows_wider_than_any_in_training(tmp_path, kind):
     path = save(tmp_path / "a.libffm", "1 0:1:1 1:2:1\n0 0:3:1 1:4:1\n" * 50)
     trained = train(kind, path, epochs=1).model
@@ -87,7 +87,7 @@ def test_missing_columns_are_named(original):
         load(original).predict({"user": ["7"], "size": [36]})
 
 
-def test_history_and_picture(original):
+def test_history_and_learning_curve(original):
     history = list(csv.DictReader((original / "history.csv").open()))
     assert [row["epoch"] for row in history] == ["1", "2", "3"]
     assert {"training_logloss", "validation_logloss", "validation_auc"} < history[0].keys()
@@ -110,17 +110,16 @@ def test_bfloat16_trains_nearly_as_float32(kind):
     assert half[name] == pytest.approx(full[name], rel=0.05)
 
 
-def test_auc_with_ties_and_with_more_scores_than_are_kept_apart():
+def test_auc_with_ties_and_with_more_scores_than_bins():
     scores = torch.randn(20_000)
     labels = (torch.randn(20_000) < scores).float()
 
     def auc(found):
-        return Objective("clicks").scores(zip(found.split(999), labels.split(999), strict=True))[
-            "auc"
-        ]
+        batches = zip(found.split(999), labels.split(999), strict=True)
+        return LogLoss().scores(batches)["auc"]
 
     assert auc(scores.round()) == pytest.approx(roc_auc_score(labels, scores.round()), abs=1e-12)
-    with mock.patch("fastrec.train.objective.MOST_RANKS", 2000):
+    with mock.patch("fastrec.train.metrics.MAX_AUC_BINS", 2000):
         assert auc(scores) == pytest.approx(roc_auc_score(labels, scores), abs=1e-4)
 
 
@@ -134,7 +133,7 @@ def test_a_model_is_never_overwritten_unasked(model, original):
     (model / "notes.txt").write_text("mine")
     train("pnn", **small("pnn"), out=model, overwrite=True)
     assert load(model).kind == "pnn"
-    assert len(list(model.iterdir())) == 5  # the notes, and no earlier save
+    assert len(list(model.iterdir())) == 5  # the notes, and no earlier checkpoint
 
 
 def test_two_runs_do_not_share_a_folder(tmp_path, original):
@@ -149,13 +148,11 @@ def test_two_runs_do_not_share_a_folder(tmp_path, original):
 
 @pytest.mark.parametrize("existing", [True, False])
 def test_a_full_disk_leaves_the_last_model_whole(model, original, existing):
-    out, usual = (
-        model if existing else model.with_name("new"),
-        resource.getrlimit(resource.RLIMIT_FSIZE),
-    )
+    out = model if existing else model.with_name("new")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     before, write = set(model.parent.rglob("*")), checkpoint.Writer.write
 
-    def without_room(*arguments):
+    def with_a_full_disk(*arguments):
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, usual[1]))
         try:
             write(*arguments)
@@ -163,7 +160,7 @@ def test_a_full_disk_leaves_the_last_model_whole(model, original, existing):
             resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
     with (
-        mock.patch.object(checkpoint.Writer, "write", without_room),
+        mock.patch.object(checkpoint.Writer, "write", with_a_full_disk),
         pytest.raises(ModelError, match=r"cannot save to .*too large"),
     ):
         train("pnn", **small("pnn"), out=out, overwrite=True)

@@ -12,7 +12,7 @@ import torch
 from fastrec.data import DataError
 from fastrec.train import load, train
 from tests.data.tables import labelled, save
-from tests.train.runs import TABLE_MODELS, Notes, small
+from tests.train.runs import TABULAR_MODELS, Notes, small
 
 LISTS = labelled(a=[["x", "y"], ["y"], []] * 40, b=[["p"], ["p", "q"]] * 60)
 REQUESTS = [
@@ -70,7 +70,7 @@ def test_training_leaves_the_generator_as_it_was(kind):
     assert torch.equal(torch.get_rng_state(), before)
 
 
-@pytest.mark.parametrize("kind", TABLE_MODELS)
+@pytest.mark.parametrize("kind", TABULAR_MODELS)
 def test_the_module_alone_computes_the_model(tmp_path, kind):
     train(kind, LISTS, epochs=2, out=tmp_path / "m")
     model = load(tmp_path / "m")

@@ -1,7 +1,12 @@
-"""Reading and writing a saved model's folder, as docs/format.md describes it."""
+"""Reading and writing a saved model's folder, as docs/format.md describes it.
 
-from fastrec.train.checkpoint.manifest import MANIFEST, ModelError
-from fastrec.train.checkpoint.reader import Saved, read
+manifest, reader, writer, migration   the folder's format
+lock, ownership, output               which files may be replaced, and by whom
+state, checkpointer, history          what a training run saves, and when
+"""
+
+from fastrec.train.checkpoint.manifest import MANIFEST, VERSION, ModelError
+from fastrec.train.checkpoint.reader import Checkpoint, read
 from fastrec.train.checkpoint.writer import Writer
 
-__all__ = ["MANIFEST", "ModelError", "Saved", "Writer", "read"]
+__all__ = ["MANIFEST", "VERSION", "Checkpoint", "ModelError", "Writer", "read"]

@@ -2,7 +2,7 @@
 
 The lock file is inside the folder, so every path to the folder finds it and the parent need not be
 writable. A folder that does not exist yet is prepared in a hidden staging folder beside it. The
-first save renames that into place, and the lock file moves with it.
+first checkpoint renames that into place, and the lock file moves with it.
 
 The operating system releases the lock when its process dies, so a leftover file blocks nothing.
 """
@@ -57,7 +57,7 @@ class FolderLock:
     def _acquire(self) -> None:
         if not self.folder.exists():
             self._held = _HeldLock(self._staging)
-            _empty(self._staging)  # a run may have been killed during its first save
+            _empty(self._staging)  # a run may have been killed during its first checkpoint
             try:
                 self.enter_if_created()
             except BaseException:
@@ -82,11 +82,11 @@ class FolderLock:
             self._held.root = self.folder
 
     def is_held(self) -> bool:
-        """False if the lock file was deleted, as happens when someone removes the folder."""
+        """Returns False if the lock file was deleted, as when someone removes the folder."""
         return self._held.is_in_place()
 
     def release(self) -> None:
-        """Also removes the lock file, and any folder that was made and never saved to."""
+        """Unlocks, and removes the lock file and any folder that was made and never saved to."""
         self._release(self._held)
         for parent in self._new_parents:
             remove_if_empty(parent)
@@ -142,7 +142,7 @@ class _HeldLock:
 
 
 def _empty(staging: Path) -> None:
-    """Removes an unpublished save from a staging folder, and keeps the work folder."""
+    """Removes an unpublished checkpoint from a staging folder, and keeps the work folder."""
     for path in staging.iterdir():
         if path.is_file():
             path.unlink()

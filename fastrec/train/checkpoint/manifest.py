@@ -1,4 +1,4 @@
-"""The file `model.json`, which names a model's current save and the checksums of its files."""
+"""The file `model.json`, which names a model's current checkpoint and its files' checksums."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ class ModelError(ValueError):
 
 @dataclass(frozen=True)
 class Manifest:
-    """`save` is the name of a subfolder, and `checksums` has the SHA-256 of each file in it.
+    """`save` is the name of the checkpoint's subfolder, and `checksums` has its files' SHA-256.
 
     Both are empty if the format version is newer than this code knows.
     """
@@ -37,10 +37,12 @@ class Manifest:
             if fields["version"] > VERSION:
                 return cls("", {}, fields["version"])
             save, checksums = fields["save"], dict(fields["sha256"])
-            named = SAVE_NAME.fullmatch(save) and all(map(_FILE_NAME.fullmatch, checksums))
+            names_are_valid = SAVE_NAME.fullmatch(save) and all(
+                map(_FILE_NAME.fullmatch, checksums)
+            )
         except (ValueError, LookupError, TypeError):
             return None
-        if not named or "config.json" not in checksums:
+        if not names_are_valid or "config.json" not in checksums:
             return None
         return cls(save, checksums, fields["version"])
 
@@ -50,12 +52,12 @@ class Manifest:
 
 
 def manifest_bytes(folder: Path) -> bytes | None:
-    """The content of the folder's `model.json`, if it has one."""
+    """Returns the content of the folder's `model.json`, if it has one."""
     return (folder / MANIFEST).read_bytes() if (folder / MANIFEST).is_file() else None
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """The folder's manifest, if it has one that fastrec wrote."""
+    """Returns the folder's manifest, if it has one that fastrec wrote."""
     return Manifest.parse(manifest_bytes(folder))
 
 

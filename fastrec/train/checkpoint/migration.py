@@ -12,9 +12,9 @@ def migrate(files: dict[str, Any], version: int) -> None:
 
 
 def _from_version_1(files: dict[str, Any]) -> None:
-    """Every column keeps the reading that version 1 gave it, and so every row keeps its score."""
+    """Keeps each column parsed as version 1 parsed it, so that every row keeps its score."""
     config = files["config"]
-    config["data_version"] = 1  # its checksums of the data were computed otherwise
+    config["data_version"] = 1  # version 1 computed the data's fingerprint differently
     if "reviews" in files:
         files["reviews"]["spelling"] = 1
         return

@@ -1,4 +1,4 @@
-"""Writes a file that the user has named, such as the scores of `predict`, without losing any."""
+"""Writes a file that the user has named, such as `predict`'s scores, without destroying data."""
 
 import contextlib
 import fcntl
@@ -13,7 +13,7 @@ from typing import IO
 
 from fastrec.data.messages import option
 from fastrec.train.checkpoint.ownership import is_among, model_files
-from fastrec.train.settings import SettingError
+from fastrec.train.options import SettingError
 
 
 @contextlib.contextmanager
@@ -63,7 +63,7 @@ class _Destination:
         advice = f"give {option('out')} another file"
         if is_among(file, self.inputs):
             raise SettingError(f"{self.path} is the data to score; {advice}")
-        # The target may also lie in the folder of another model, or in that model's save.
+        # The target may also lie in the folder of another model, or in that model's checkpoint.
         for folder in (self.model, self.target.parent, self.target.parent.parent):
             with contextlib.suppress(PermissionError):
                 if is_among(file, model_files(folder)):
@@ -74,6 +74,7 @@ class _Destination:
             raise SettingError(f"{self.path} exists; {option('overwrite', True)} replaces it")
 
     def receive(self, temporary: Path) -> None:
+        """Gives the target the content of `temporary`, atomically where that is possible."""
         while (existing := self.check()) is None:
             with contextlib.suppress(FileExistsError):  # it has just appeared, so check again
                 self._create(temporary)

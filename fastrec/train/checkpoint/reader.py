@@ -22,8 +22,8 @@ from fastrec.train.checkpoint.migration import migrate
 
 
 @dataclass(frozen=True)
-class Saved:
-    """A save's files by their stems."""
+class Checkpoint:
+    """The contents of a saved model's `files`, by their names without the suffix."""
 
     path: Path
     files: dict[str, Any]
@@ -33,7 +33,7 @@ class Saved:
         return self.files["config"]
 
     @contextlib.contextmanager
-    def trusted(self) -> Iterator[None]:
+    def reporting_damage(self) -> Iterator[None]:
         """Reports the model as damaged if the block fails on the files' contents."""
         try:
             yield
@@ -45,20 +45,21 @@ def _damaged(path: Path, why: str) -> ModelError:
     return ModelError(f"the model in {path} is damaged: {why}")
 
 
-def read(path: Path, skip: tuple[str, ...] = ()) -> Saved:
-    """Checks every file, and reads all but those whose stems are in `skip`."""
+def read(path: Path, skip: tuple[str, ...] = ()) -> Checkpoint:
+    """Verifies every file's checksum, and reads all but the tensor files named in `skip`."""
     while True:
         text = None
         try:
-            if (text := manifest_bytes(path)) is None:
+            text = manifest_bytes(path)
+            if text is None:
                 raise ModelError(f"{path} is not a saved model: it has no {MANIFEST}")
             manifest = _supported_manifest(path, text)
-            saved = Saved(path, _read_files(path, manifest, skip))
-            with saved.trusted():
-                migrate(saved.files, manifest.version)
-            return saved
+            checkpoint = Checkpoint(path, _read_files(path, manifest, skip))
+            with checkpoint.reporting_damage():
+                migrate(checkpoint.files, manifest.version)
+            return checkpoint
         except (OSError, SafetensorError, RuntimeError) as error:
-            # If the manifest has changed, a run has just replaced the save, so read the new one.
+            # If the manifest has changed, a run has just saved a new checkpoint, so read that.
             if text is None or manifest_bytes(path) == text:
                 raise _damaged(path, str(error)) from None
 

@@ -1,8 +1,8 @@
-"""Writes a run's saves to a model's folder, which it locks for the life of the run.
+"""Writes a run's checkpoints to a model's folder, which it locks for the life of the run.
 
-Each save goes into a new subfolder, and counts from the moment that `model.json` is replaced by one
-that names it. Whenever the process dies, that file names a whole save. A journal, written before
-each save, tells the next run which leftover is fastrec's to remove.
+Each checkpoint goes into a new subfolder, `fastrec-save-N`, and is committed when `model.json` is
+replaced by one that names it. Whenever the process dies, that file names a complete checkpoint. A
+journal, written before each one, tells the next run which leftover is fastrec's to remove.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ from fastrec.train.checkpoint.ownership import TOP_LEVEL_FILES, is_among, is_for
 
 
 class Writer:
-    """A context manager that saves to `path` again and again, and replaces only fastrec's files.
+    """A context manager that writes checkpoints to `path`, and replaces only fastrec's files.
 
     Entering it raises `ModelError` if another run is using the folder, or if saving would replace
     one of the run's `inputs` or any other file of the user's.
@@ -43,7 +43,7 @@ class Writer:
         self._last_written: Manifest | None = None
 
     def __enter__(self) -> "Writer":
-        with self._explained(), contextlib.ExitStack() as on_error:
+        with self._as_model_error(), contextlib.ExitStack() as on_error:
             self._lock = FolderLock(self.path)
             on_error.callback(self._lock.release)
             self._clean_up()
@@ -56,7 +56,7 @@ class Writer:
         self._lock.release()
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_model_error(self) -> Iterator[None]:
         try:
             yield
         except FolderInUse:
@@ -65,7 +65,8 @@ class Writer:
                 "another folder"
             ) from None
         except (OSError, SafetensorError) as error:
-            kept = "; the last save is still there" if os.path.exists(self.path / MANIFEST) else ""
+            has_model = os.path.exists(self.path / MANIFEST)
+            kept = "; the last checkpoint is still there" if has_model else ""
             raise ModelError(f"cannot save to {self.path}: {error}{kept}") from None
 
     def _check_ownership(self) -> None:
@@ -85,7 +86,7 @@ class Writer:
 
     def write(self, contents: Mapping[str, Any]) -> None:
         """Saves files by name: tensors for a `.safetensors`, and any JSON value for a `.json`."""
-        with self._explained():
+        with self._as_model_error():
             self._lock.enter_if_created()
             root = self._lock.root
             if manifest_bytes(root) != self._expected_manifest or not self._lock.is_held():
@@ -102,15 +103,15 @@ class Writer:
             self._last_written, self._expected_manifest = manifest, manifest_bytes(root)
             self._lock.publish()
             if self._lock.root != root:
-                _sync(root.parent)
+                _fsync(root.parent)
 
     def update(self, name: str, content: bytes | None) -> None:
-        """Replaces the history or the picture, or removes it if `content` is None.
+        """Replaces the history or the learning curve, or removes it if `content` is None.
 
         Does nothing if a file of the user's has taken its place during the run.
         """
         path = self._lock.root / name
-        with self._explained():
+        with self._as_model_error():
             if is_foreign(path):
                 return
             if content is None:
@@ -130,14 +131,14 @@ class Writer:
         """Replaces a file atomically and durably."""
         try:
             self._temporary.write_bytes(content)
-            _sync(self._temporary)
+            _fsync(self._temporary)
             self._temporary.replace(path)
         finally:
             self._temporary.unlink(missing_ok=True)
-        _sync(path.parent)
+        _fsync(path.parent)
 
     def _begin_save(self) -> Path:
-        """Makes a subfolder with an unused name, and records it and the current save."""
+        """Makes a subfolder with an unused name, and journals it and the current checkpoint."""
         root = self._lock.root
         numbers = [int(match[1]) for match in map(SAVE_NAME.fullmatch, os.listdir(root)) if match]
         save, old = root / f"fastrec-save-{max(numbers, default=0) + 1}", read_manifest(root)
@@ -151,7 +152,7 @@ class Writer:
         return save
 
     def _clean_up(self) -> None:
-        """Removes the old save if the journal's new one was completed, and else the new one."""
+        """Removes the old checkpoint if the journal's new one was committed, or else the new."""
         root = self._lock.root
         self._temporary.unlink(missing_ok=True)
         if not self._journal.exists():
@@ -166,11 +167,11 @@ class Writer:
         self._journal.unlink()
 
     def _remove_save(self, manifest: Manifest) -> None:
-        """Removes a save's files. Links, and files that were added or changed, are left alone."""
+        """Removes a checkpoint's files, except links and files that were added or changed."""
         save = self._lock.root / manifest.save
         if save.is_symlink():
             return
-        just_written = manifest == self._last_written  # which spares reading it all again
+        just_written = manifest == self._last_written  # then no checksum is needed
         for name, expected in manifest.checksums.items():
             file = save / name
             with contextlib.suppress(OSError):
@@ -187,23 +188,23 @@ def _write_files(save: Path, contents: Mapping[str, Any]) -> dict[str, str]:
         else:
             safetensors.torch.save_file(_unshared(content), save / name)
             (save / name).chmod(save.stat().st_mode & 0o666)
-        _sync(save / name)
-    _sync(save)
-    _sync(save.parent)
+        _fsync(save / name)
+    _fsync(save)
+    _fsync(save.parent)
     return {name: checksum(save / name) for name in contents}
 
 
 def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Copies tensors that share memory, as DeepCoNN's word vectors do. safetensors refuses them."""
-    found, seen = {}, set()
+    unshared, seen = {}, set()
     for name, tensor in tensors.items():
         address = tensor.untyped_storage().data_ptr()
-        found[name] = tensor.detach().to("cpu", copy=address in seen).contiguous()
+        unshared[name] = tensor.detach().to("cpu", copy=address in seen).contiguous()
         seen.add(address)
-    return found
+    return unshared
 
 
-def _sync(path: Path) -> None:
+def _fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

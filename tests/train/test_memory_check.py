@@ -1,7 +1,6 @@
 import pytest
 
-from fastrec.train import train
-from fastrec.train.settings import SettingError
+from fastrec.train import SettingError, train
 from tests.train.runs import small
 
 

@@ -1,4 +1,4 @@
-"""Held-out rows that training has seen are pointed out, and updates keep to a new run's rules."""
+"""Held-out rows that repeat training rows are reported, and warm starts check their data."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,7 @@ import pytest
 from fastrec.data import DataError
 from fastrec.train import ModelError, load, train
 from tests.data.tables import labelled, save
-from tests.train.runs import SMALL_DEEPCONN, assert_same, review_table
+from tests.train.runs import SMALL_DEEPCONN, assert_same, review_columns
 
 
 def coin_flips(count, seed):
@@ -66,7 +66,7 @@ def test_a_column_without_frequent_values_is_used_once_it_has_some(tmp_path, wra
     assert train("fm", later, **options, epochs=3).model.evaluate(later)["test"]["auc"] == 1
 
 
-def test_taking_up_a_column_alone_changes_no_score(tmp_path):
+def test_activating_a_dormant_column_alone_changes_no_score(tmp_path):
     first = labelled(item=[f"i{n}" for n in range(200)], word=["a", "b"] * 100)
     model = train("deepfm", first, epochs=2, out=tmp_path / "m").model
     later = labelled(item=["new"] * 100, word=["a"] * 100)
@@ -81,7 +81,7 @@ def test_a_vector_in_another_order_is_no_repeat():
     assert "repeats" not in train("fm", rows, test=test, epochs=1).report
 
 
-def test_an_update_refuses_what_a_new_run_does_unless_it_is_a_handful(tmp_path):
+def test_a_warm_start_refuses_what_a_new_run_does_unless_it_has_few_rows(tmp_path):
     for name in ("m", "copy"):
         train("fm", labelled(user=["a", "b"] * 50), epochs=1, out=tmp_path / name)
     options = {"start": tmp_path / "m", "out": tmp_path / "m", "overwrite": True}
@@ -96,7 +96,7 @@ def test_an_update_refuses_what_a_new_run_does_unless_it_is_a_handful(tmp_path):
 
 
 def test_reviews_with_other_times_are_other_data(tmp_path):
-    rows = review_table() | {"day": list(range(400))}
+    rows = review_columns() | {"day": list(range(400))}
     options = SMALL_DEEPCONN | {"time": "day", "out": tmp_path / "m", "resume": True}
     train("deepconn", rows, **options, epochs=1)
     with pytest.raises(ModelError, match="had other data"):

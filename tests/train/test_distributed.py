@@ -11,12 +11,12 @@ from unittest import mock
 import pytest
 
 from fastrec.train import Watcher, load, train
-from fastrec.train.run import Stopped
+from fastrec.train.checkpoint.checkpointer import Stopped
 from tests.data.tables import save, shop, uneven_rows
-from tests.train.runs import TABLE_MODELS, CtrlC, assert_same, small
+from tests.train.runs import TABULAR_MODELS, CtrlC, assert_same, small, without_learning_curve
 
 # Of 432 rows, or 320 reviews, the last batch has 57 or 20 rows; and then one, for two processes.
-RUNS = {kind: (kind, {"batch_size": 75}) for kind in [*TABLE_MODELS, "deepconn"]}
+RUNS = {kind: (kind, {"batch_size": 75}) for kind in [*TABULAR_MODELS, "deepconn"]}
 RUNS["word vectors"] = "deepconn", {"batch_size": 75, "train_vectors": True}
 RUNS["one row"] = "pnn", {"batch_size": 431}
 RUNS["ragged lists"] = "deepfm", {"batch_size": 75, "data": uneven_rows()}
@@ -25,7 +25,7 @@ RUNS["ragged lists"] = "deepfm", {"batch_size": 75, "data": uneven_rows()}
 def train_all(folder):
     for name, (kind, options) in RUNS.items():
         dropout = {} if kind in ("fm", "ffm") else {"dropout": 0}
-        with mock.patch("fastrec.train.history.draw"):
+        with without_learning_curve():
             train(kind, **small(kind) | options | dropout, out=folder / name)
 
 
@@ -33,7 +33,7 @@ def stop_and_resume(folder):
     """With dropout. Only the second process is told to stop."""
     options = small("pnn") | {"batch_size": 10, "resume": True}
     train("pnn", **options, out=folder / "whole")
-    with mock.patch("fastrec.train.run.Watcher", return_value=CtrlC(4)), pytest.raises(Stopped):
+    with mock.patch("fastrec.train.api.Watcher", return_value=CtrlC(4)), pytest.raises(Stopped):
         train("pnn", **options, out=folder / "broken", watcher=Watcher())
     train("pnn", **options, out=folder / "broken")
 
@@ -50,7 +50,7 @@ def torchrun(*words):
 
 
 def test_two_processes_reach_the_weights_of_one_and_can_resume(tmp_path):
-    torchrun("-m", "tests.train.test_team", tmp_path / "two")
+    torchrun("-m", "tests.train.test_distributed", tmp_path / "two")
     train_all(tmp_path / "one")
     for name in RUNS:
         assert_same(tmp_path / "two" / name, tmp_path / "one" / name, 2e-5)
@@ -58,7 +58,7 @@ def test_two_processes_reach_the_weights_of_one_and_can_resume(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_command_speaks_with_one_voice(tmp_path):
+def test_the_command_prints_from_the_main_process_only(tmp_path):
     data, out = save(tmp_path / "a.csv", shop()), tmp_path / "m"
     done = torchrun("-m", "fastrec", "train", "fm", data, "--out", out, "--json")
     assert load(out).evaluate(data)["test"]["auc"] > 0.7

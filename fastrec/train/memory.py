@@ -1,4 +1,4 @@
-"""Refuses a model that the machine could not train, before any of it is allocated.
+"""The memory check: refuses a model that is too large to train, before any of it is allocated.
 
 tests/train/test_peak_memory.py compares the estimate with the measured peak of real runs.
 """
@@ -15,7 +15,8 @@ from torch import nn
 
 from fastrec.data.messages import plural
 from fastrec.nn import FieldEmbedding
-from fastrec.train.settings import SettingError
+from fastrec.train.distributed import is_initialized, sparse_tables
+from fastrec.train.options import SettingError
 
 # A kernel's workspace, for packed weights and partial gradients, in copies of its dense weight.
 WORKSPACE_COPIES = 2
@@ -30,18 +31,18 @@ _PAGE_COUNTS = Path("/proc/self/statm")
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def memory(device: torch.device) -> int:
-    """The bytes that the GPU, or else the machine or container, has."""
+def total_memory(device: torch.device) -> int:
+    """Returns the size in bytes of the GPU's memory, or else the machine's or container's."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with contextlib.suppress(OSError, ValueError):  # there is none, or it reads "max"
+    with contextlib.suppress(OSError, ValueError):  # no such file, or it reads "max"
         total = min(total, int(_CONTAINER_LIMIT.read_text()))
     return total
 
 
 def _memory_in_use() -> int:
-    """The bytes that this process holds, less mapped files, which the system can drop."""
+    """Returns this process's resident bytes, less mapped files, which the system can drop."""
     try:
         _, resident, mapped, *_ = map(int, _PAGE_COUNTS.read_text().split())
     except OSError:
@@ -54,17 +55,17 @@ def peak_memory(model: nn.Module, device: torch.device, optimizer_states: int = 
 
     The model is on the meta device. The optimizer keeps `optimizer_states` tensors for each weight.
     """
-    sparse = {module.weight for module in model.modules() if getattr(module, "sparse", False)}
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    sparse = set(sparse_tables(model).values())
     # A weight that two modules share has two entries in a state_dict.
     entries = Counter(weight for _, weight in model.named_parameters(remove_duplicate=False))
     on_device = on_host = largest_dense = 0
     for weight, count in entries.items():
         copies = 1
         if weight.requires_grad:
-            copies += 1 + optimizer_states  # its moving average, and the optimizer's state
+            copies += 1 + optimizer_states  # its EMA, and the optimizer's state
         if weight.requires_grad and weight not in sparse:
-            copies += 2 if distributed else 1  # its gradient, and DistributedDataParallel's bucket
+            # Its gradient, and DistributedDataParallel's bucket for it.
+            copies += 2 if is_initialized() else 1
             largest_dense = max(largest_dense, weight.nbytes)
         on_device += copies * weight.nbytes
         # The best epoch's weights hold every entry, and saving copies the repeated ones again.
@@ -78,13 +79,14 @@ def peak_memory(model: nn.Module, device: torch.device, optimizer_states: int = 
     return processes * (_memory_in_use() + LIBRARY_BYTES + on_device + on_host)
 
 
-def built_if_it_fits(
+def build_with_memory_check(
     build: Callable[[], Model], device: torch.device, hint: str, optimizer_states: int = 2
 ) -> Model:
-    """Builds the model on `device`, or raises an error that ends with `hint`."""
+    """Builds the model on `device`, or raises `SettingError`, ending with `hint`, if it is
+    too large."""
     with torch.device("meta"):
         model = build()
-    needed, available = peak_memory(model, device, optimizer_states), memory(device)
+    needed, available = peak_memory(model, device, optimizer_states), total_memory(device)
     if needed > available:
         weights = plural(sum(weight.numel() for weight in model.parameters()), "weight")
         raise SettingError(

@@ -1,0 +1,1 @@
+"""Training, scoring and recommending for DeepCoNN, which predicts ratings from review text."""

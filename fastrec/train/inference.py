@@ -1,0 +1,70 @@
+"""Runs a model over rows. With `eval_view`, this changes nothing that its owner can see."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fastrec.data.rows import AnyRows, chosen_windows, windows
+
+MAX_BATCH_ROWS = 4096
+MAX_BATCH_IDS = 64 * MAX_BATCH_ROWS  # so wide rows come in smaller batches
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+@torch.no_grad()
+def outputs_and_targets(
+    model: nn.Module, rows: AnyRows, mask: np.ndarray | None = None
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yields the outputs and targets of all rows, or those in `mask`, a window at a time.
+
+    The model is put in evaluation mode.
+    """
+    model.eval()
+    device = device_of(model)
+    size = max(1, min(MAX_BATCH_ROWS, MAX_BATCH_IDS // rows.width))
+    for window in windows(rows, size) if mask is None else chosen_windows(rows, mask):
+        batches = (slice(start, start + size) for start in range(0, len(window), size))
+        outputs = torch.cat([window.run(model, batch, device) for batch in batches])
+        yield outputs.cpu(), window.targets
+
+
+def predict(model: nn.Module, rows: AnyRows) -> Tensor:
+    """Returns the model's outputs for all rows."""
+    pieces = [outputs for outputs, _ in outputs_and_targets(model, rows)]
+    return torch.cat(pieces) if pieces else torch.zeros(0)
+
+
+def eval_view(module: Module) -> Module:
+    """Returns the module in evaluation mode, without changing the mode of the module itself.
+
+    If any part is in training mode, the result is a shallow copy, which shares the module's
+    parameters, buffers and hooks.
+    """
+    if not any(part.training for part in module.modules()):
+        return module
+    view = object.__new__(type(module))
+    vars(view).update(vars(module), training=False)
+    # A module keeps its children in a dictionary, of which the view needs its own.
+    for name, value in vars(module).items():
+        if isinstance(value, dict) and any(isinstance(x, nn.Module) for x in value.values()):
+            vars(view)[name] = {
+                key: eval_view(child) if isinstance(child, nn.Module) else child
+                for key, child in value.items()
+            }
+    return view
+
+
+@contextlib.contextmanager
+def preserving_rng_state(device: torch.device) -> Iterator[None]:
+    """Restores torch's random generators, for the CPU and this device, after the block."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        yield

@@ -1,0 +1,1 @@
+"""Training and scoring for models of tabular clicks or ratings, such as PNN, FM, FFM and DeepFM."""

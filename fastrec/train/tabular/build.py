@@ -1,0 +1,66 @@
+"""Builds a tabular model for an encoding, and its trainer."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from fastrec import optim
+from fastrec.data.tabular.fields import Encoding
+from fastrec.train.ema import EMA
+from fastrec.train.loop import Trainer
+from fastrec.train.objective import LogLoss, Objective, SquaredError
+from fastrec.train.settings import TabularSettings
+
+EMA_DECAY, EMA_UPDATES_PER_EPOCH = 0.9, 16
+
+ModelClass = Callable[..., nn.Module]
+
+
+def objective_for(encoding: Encoding) -> Objective:
+    label = encoding.label
+    return LogLoss() if label.task == "clicks" else SquaredError(label.mean, label.spread)
+
+
+def initial_bias(encoding: Encoding) -> float:
+    """Returns the output that predicts the training rows' click rate, or their mean rating."""
+    label = encoding.label
+    return math.log(label.mean / (1 - label.mean)) if label.task == "clicks" else 0.0
+
+
+def architecture(settings: TabularSettings) -> dict[str, Any]:
+    """Returns the settings that are the model's own, and so go to its constructor."""
+    of_trainer = {field.name for field in dataclasses.fields(TabularSettings)}
+    return {name: value for name, value in vars(settings).items() if name not in of_trainer}
+
+
+def build_model(
+    model_class: ModelClass, encoding: Encoding, settings: TabularSettings
+) -> nn.Module:
+    own = architecture(settings)
+    inner_scale = own.pop("inner_scale", None)
+    model: Any = model_class(
+        encoding.sizes, **own, widths=encoding.widths, mode=encoding.mode, sparse=True
+    )
+    nn.init.constant_(model.bias, initial_bias(encoding))
+    if inner_scale is not None and own["product"] in ("inner", "both"):
+        with torch.no_grad():
+            model.product.products["inner"].theta *= inner_scale**0.5
+            model.product.bias *= inner_scale  # which centres that term
+    return model
+
+
+def build_trainer(model: nn.Module, encoding: Encoding, settings: TabularSettings) -> Trainer:
+    """Uses Adam with decoupled weight decay, which leaves out the biases."""
+    weights = [parameter for parameter in model.parameters() if parameter.dim() > 1]
+    biases = [parameter for parameter in model.parameters() if parameter.dim() <= 1]
+    groups = [
+        {"params": weights, "weight_decay": settings.weight_decay},
+        {"params": biases, "weight_decay": 0.0},
+    ]
+    optimizer = optim.Adam(groups, settings.learning_rate, decoupled_weight_decay=True)
+    ema = EMA(model, EMA_DECAY, EMA_UPDATES_PER_EPOCH)
+    return Trainer(model, optimizer, objective_for(encoding), settings, ema)

@@ -1,0 +1,215 @@
+"""The task of tabular models: from a file of clicks or ratings to a scored model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fastrec.data.messages import option, plural
+from fastrec.data.options import Columns, FileOptions, Split
+from fastrec.data.synthetic import synthetic_clicks
+from fastrec.data.tabular.fields import Encoding
+from fastrec.data.tabular.splits import ClickData
+from fastrec.nn import FieldEmbedding
+from fastrec.train.callbacks import Watcher
+from fastrec.train.checkpoint import Checkpoint
+from fastrec.train.checkpoint.checkpointer import TaskContents
+from fastrec.train.checkpoint.state import RowMap
+from fastrec.train.config import RunConfig
+from fastrec.train.loop import Tensors, Trainer
+from fastrec.train.memory import build_with_memory_check
+from fastrec.train.options import Option, from_options, options_of
+from fastrec.train.settings import FILE_OPTIONS, SPLIT_OPTIONS, TabularSettings
+from fastrec.train.tabular.baseline import fit_linear
+from fastrec.train.tabular.build import ModelClass, build_model, build_trainer
+from fastrec.train.tabular.model import TabularModel
+from fastrec.train.tabular.options import COLUMN_OPTIONS
+from fastrec.train.task import Evaluation, Report, Sources, Splits
+
+if TYPE_CHECKING:
+    from fastrec.data.io.dataset import Dataset
+
+MIN_BATCH, MAX_BATCH = 256, 4096  # by default
+
+
+@dataclass(frozen=True)
+class TabularInputs:
+    datasets: Sequence["Dataset | None"]  # in the order of `Sources`; empty for synthetic data
+    known: Encoding | None  # the checkpoint's
+
+
+@dataclass(frozen=True)
+class TabularTask:
+    """Trains a model of fields of ids on clicks or ratings, as the labels are.
+
+    The model is `model_class(sizes, widths=, mode=, sparse=, initial_bias=)`, with a further
+    keyword for each field that `settings_class` adds to `TabularSettings`. It keeps its ids'
+    weights in `FieldEmbedding`s, and maps `(ids, values=None, widths=None)` to outputs `[B]`.
+    """
+
+    model_class: ModelClass
+    settings_class: type[TabularSettings]
+
+    @property
+    def options(self) -> Sequence[Option]:
+        return (*FILE_OPTIONS, *COLUMN_OPTIONS, *SPLIT_OPTIONS, *options_of(self.settings_class))
+
+    def read(self, sources: Sources, config: RunConfig) -> TabularInputs:
+        known = _stored_encoding(config.checkpoint) if config.checkpoint else None
+        if sources.data is None:
+            return TabularInputs([], known)
+        from fastrec.data.tabular.prepare import read_datasets  # synthetic rows need no Arrow
+
+        datasets = read_datasets(
+            sources,
+            from_options(FileOptions, config.options),
+            from_options(Columns, config.options),
+            from_options(Split, config.options),
+            known,
+        )
+        return TabularInputs(datasets, known)
+
+    def fingerprint(self, inputs: TabularInputs, version: int) -> list[Any]:
+        return [None if x is None else _digest(x, version) for x in inputs.datasets]
+
+    def trials(self, inputs: TabularInputs, config: RunConfig) -> list["TabularTrial"]:
+        seed = config.options["seed"]
+        if inputs.datasets:
+            from fastrec.data.tabular.prepare import prepare  # synthetic rows need no Arrow
+
+            data = prepare(
+                inputs.datasets,
+                from_options(Columns, config.options),
+                from_options(Split, config.options),
+                seed,
+                known=inputs.known,
+                online=config.is_update,
+                learn=not config.resumes,
+            )
+        else:
+            data = synthetic_clicks(seed=seed)
+        old_sizes = None
+        if inputs.known and config.warm_starts:
+            old_sizes = [field.size for field in inputs.known.fields]
+        return [TabularTrial(self, data, seed, old_sizes)]
+
+    def merge_reports(self, reports: Sequence[Report]) -> Report:
+        [report] = reports
+        return report
+
+    def load(self, checkpoint: Checkpoint, device: torch.device, watcher: Watcher) -> TabularModel:
+        encoding = _stored_encoding(checkpoint)
+        with checkpoint.reporting_damage():
+            settings = from_options(self.settings_class, checkpoint.config["options"])
+            module = build_model(self.model_class, encoding, settings)
+            module.load_state_dict(checkpoint.files["weights"])
+        kind = checkpoint.config["model"]
+        return TabularModel(kind, settings, encoding, module.to(device).eval(), watcher)
+
+
+@dataclass(frozen=True)
+class TabularTrial:
+    task: TabularTask
+    data: ClickData
+    seed: int
+    old_sizes: Sequence[int] | None  # each field's number of ids before a warm start
+
+    @property
+    def splits(self) -> Splits:
+        data = self.data
+        return Splits(
+            data.train, data.validation, data.test, data.description, data.columns, data.notes
+        )
+
+    @property
+    def introduction(self) -> list[str]:
+        detail = f"; {plural(len(self.data.sizes), 'field')}"
+        if self.old_sizes is not None:
+            detail += f"; {plural(sum(self.data.sizes) - sum(self.old_sizes), 'new value')}"
+        return self.splits.describe(detail)
+
+    def build(self, config: RunConfig) -> Trainer:
+        encoding = self.data.encoding
+        options = {"batch_size": default_batch_size(len(self.data.train)), **config.options}
+        settings = from_options(self.task.settings_class, options)
+        torch.manual_seed(self.seed)
+        model = build_with_memory_check(
+            lambda: build_model(self.task.model_class, encoding, settings),
+            config.device,
+            hint=f"lower {option('dim')} or {option('hidden')}, raise {option('min_count')}, or "
+            f"leave columns out with {option('ignore')}",
+        )
+        return build_trainer(model, encoding, settings)
+
+    def row_maps(self, model: nn.Module, old_weights: Tensors) -> dict[str, RowMap]:
+        """Starts each id as the one that its values had before, so that no score changes."""
+        assert self.old_sizes is not None
+        old_ids = self.data.before  # by field, for each present id
+        old_offsets = np.cumsum([0, *self.old_sizes[:-1]])
+        source = [offset + ids for offset, ids in zip(old_offsets, old_ids, strict=True)]
+        is_old = [ids == np.arange(len(ids)) for ids in old_ids]
+        row_map = RowMap(
+            torch.from_numpy(np.concatenate(source)), torch.from_numpy(np.concatenate(is_old))
+        )
+        return {
+            f"{name}.weight": row_map
+            for name, module in model.named_modules()
+            if isinstance(module, FieldEmbedding)
+        }
+
+    def checkpoint_contents(self) -> TaskContents:
+        encoding, arrays = self.data.encoding.stored()
+        vocabulary = {
+            name: torch.from_numpy(np.require(array, requirements="W"))
+            for name, array in arrays.items()
+        }
+        return TaskContents({"encoding": encoding}, {"vocabulary.safetensors": vocabulary})
+
+    def evaluate(self, trainer: Trainer, config: RunConfig) -> Evaluation:
+        encoding = self.data.encoding
+        scores, notes = trainer.group.run_on_main(lambda: self._score(trainer))
+        assert isinstance(trainer.settings, TabularSettings)
+        model = TabularModel(config.model, trainer.settings, encoding, trainer.model.eval())
+        report = {"task": encoding.label.task, "unseen": self.data.unseen, **scores}
+        return Evaluation(model, report, notes)
+
+    def _score(self, trainer: Trainer) -> tuple[Report, list[str]]:
+        """Scores the model and the linear baseline. If some of the rows repeat training rows, it
+        also scores them on the others alone, and returns notes that say so."""
+        data, part = self.data, self.splits.scored_part
+        rows = self.splits.parts[part]
+        baseline = fit_linear(data.encoding, data.train, data.validation, trainer.device)
+        report: Report = {"test": trainer.scores(rows), "baseline": baseline.scores(rows)}
+        repeats_by_part = {name: find() for name, find in data.find_repeats.items()}
+        repeats = repeats_by_part.get(part)
+        if repeats and repeats.share:
+            report["repeats"] = {
+                "share": repeats.share,
+                "new_rows": int(repeats.is_new.sum()),
+                "test": trainer.scores(rows, repeats.is_new),
+                "baseline": baseline.scores(rows, repeats.is_new),
+            }
+        notes = [note for name, found in repeats_by_part.items() for note in found.notes(name)]
+        return report, notes
+
+
+def default_batch_size(rows: int) -> int:
+    """Returns a power of two that leaves an epoch some hundreds of steps. Larger is faster."""
+    return min(MAX_BATCH, max(MIN_BATCH, 1 << (rows // 1000).bit_length()))
+
+
+def _stored_encoding(checkpoint: Checkpoint) -> Encoding:
+    with checkpoint.reporting_damage():
+        arrays = {name: tensor.numpy() for name, tensor in checkpoint.files["vocabulary"].items()}
+        return Encoding.restored(checkpoint.config["encoding"], arrays)
+
+
+def _digest(dataset: "Dataset", version: int) -> Any:
+    if version == 1:
+        from fastrec.data.tabular import version_1  # needs Arrow
+
+        return version_1.digest(dataset)
+    return dataset.digest
