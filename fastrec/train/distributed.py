@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from fastrec.ops._core.torch_compat import ignore_in_data_parallel
 from fastrec.train.options import SettingError
 
 # The other processes wait while the main one validates and saves.
@@ -122,9 +123,7 @@ class ProcessGroup:
         for table in tables.values():
             distributed.broadcast(table.detach(), 0)
         buffers = [name for name, _ in model.named_buffers()]  # training changes none of them
-        DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(
-            model, [*tables, *buffers]
-        )
+        ignore_in_data_parallel(model, [*tables, *buffers])
         return DistributedDataParallel(model), list(tables.values())
 
     def average_sparse_gradients(self, tables: list[Tensor]) -> None:
