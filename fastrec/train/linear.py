@@ -1,0 +1,3 @@
+"""Holds a name that tests/data still patches."""
+
+STEPS = 100
