@@ -1,89 +1,108 @@
-"""One case's contenders: checked against each other, then timed in turns."""
+"""Times one case: its contenders are checked against each other, then take turns."""
 
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from fastrec.backend import current
 from fastrec.bench import timing
-from fastrec.bench.baselines import Formula, compiled
 from fastrec.bench.cases import Case
+from fastrec.bench.workload import Formula
 
 OURS = "fastrec"
-# Only a check that all compute one function: the usual formulas cancel, and round at every step.
-AGREEMENT = {torch.float32: 1e-3, torch.bfloat16: 1e-1, torch.float16: 2e-2}
+# These only check that all compute one function. They are loose because the usual formulas
+# cancel, and round at every step.
+TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 1e-1, torch.float16: 2e-2}
+# With more maxima than this, float32 rounding moves a few of them to other positions.
+MAX_STABLE_MAXIMA = 50_000
+
+
+@functools.cache
+def compiled(formula: Formula) -> Formula:
+    return torch.compile(formula, dynamic=False)
 
 
 def contenders(case: Case, with_compile: bool, device: str = "cpu") -> dict[str, Formula]:
-    """Ours, then the usual code, then the other plain ones."""
-    formulas = case.workload.formulas + (case.workload.gpu_formulas if device == "cuda" else ())
-    eager = {f.__name__.removeprefix(f"{case.op}_"): f for f in formulas}
-    extra = {f"{name}, compiled": compiled(f) for name, f in eager.items() if with_compile}
-    return {OURS: case.workload.ours, **eager, **extra}
+    """Returns fastrec's function, then the usual code, then the other rivals, by name."""
+    rivals = dict(case.benchmark.rivals)
+    if device == "cuda":
+        rivals |= case.benchmark.gpu_rivals
+    if with_compile:
+        rivals |= {f"{name}, compiled": compiled(formula) for name, formula in rivals.items()}
+    return {OURS: case.workload.function, **rivals}
+
+
+def fastest_rival(seconds: Mapping[str, float]) -> str:
+    """Names the fastest contender that is not fastrec, whether eager or compiled."""
+    return min((name for name in seconds if not name.startswith(OURS)), key=seconds.__getitem__)
 
 
 class Trial:
-    """A case's inputs, and a step for any formula on them."""
+    """A case's inputs and incoming gradient, on which any contender can be run."""
 
     def __init__(self, case: Case, device: str = "cpu", dtype: torch.dtype = torch.float32) -> None:
         torch.compiler.reset()  # or shapes pile up until the compiler gives up on a formula
         self.case, self.device, self.dtype = case, device, dtype
         self.inputs = case.make_inputs(device, dtype)
         self.trained = [x for x in self.inputs if x.requires_grad]
-        self.grad = torch.randn_like(case.workload.ours(*self.inputs))
+        self.grad = torch.randn_like(case.workload.function(*self.inputs))
+
+    @property
+    def backend(self) -> str:
+        """The back end that runs fastrec's side: an instruction set, "triton" or "reference"."""
+        name = current.cuda if self.device == "cuda" else current.cpu
+        has_kernel = self.case.workload.has_kernel("gpu" if name == "triton" else "cpu")
+        return name if has_kernel else "reference"
 
     def run(self, formula: Formula, backward: bool) -> list[Tensor]:
+        """Returns the result, followed by the inputs' gradients if `backward`."""
         with torch.set_grad_enabled(backward):
             out = formula(*self.inputs)
         if not backward:
             return [out]
         return [out.detach(), *torch.autograd.grad(out, self.trained, self.grad)]
 
-    def step(self, formula: Formula, backward: bool) -> timing.Step:
-        """A call to time, once the formula is seen to agree with fastrec."""
-        pairs = list(
-            zip(*(self.run(f, backward) for f in (formula, self.case.workload.ours)), strict=True)
-        )
-        # Rounding moves maxima to other positions, and their gradients with them: often in a half
-        # type, and now and then in float32 once a batch has very many.
-        rounded = self.dtype != torch.float32 or self.grad.numel() > 50_000
-        moved = self.case.op == "text_cnn" and rounded
-        for theirs, ours in pairs[:1] if moved else pairs:
-            error = (theirs.float() - ours.float()).norm()
-            if not error <= AGREEMENT[self.dtype] * ours.float().norm():
+    def check(self, formula: Formula, backward: bool) -> None:
+        """Raises ArithmeticError unless the formula agrees with fastrec."""
+        theirs = self.run(formula, backward)
+        ours = self.run(self.case.workload.function, backward)
+        stable = self.dtype == torch.float32 and self.grad.numel() <= MAX_STABLE_MAXIMA
+        if self.case.workload.has_argmax and not stable:
+            # A maximum that rounding has moved takes its gradient along, so compare results only.
+            theirs, ours = theirs[:1], ours[:1]
+        for value, expected in zip(theirs, ours, strict=True):
+            error = (value.float() - expected.float()).norm()
+            if not error <= TOLERANCES[self.dtype] * expected.float().norm():
                 raise ArithmeticError(f"{self.case}: {formula.__name__} and fastrec disagree")
+
+    def step(self, formula: Formula, backward: bool) -> timing.Step:
+        """Checks the formula, and returns a call of it to be timed."""
+        self.check(formula, backward)
         return lambda: self.run(formula, backward)
 
     def bytes_moved(self, backward: bool) -> int:
-        """The least traffic: inputs and result once, and going back, those and the gradients."""
+        """Counts the least memory traffic: each pass touches each of its tensors once."""
         forward = sum(x.nbytes for x in (*self.inputs, self.grad))
         return 2 * forward + sum(x.nbytes for x in self.trained) if backward else forward
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """One case's measurements. The fields are the keys of a row of JSON."""
+
     case: str
     dtype: str
     backward: bool
+    backend: str
     seconds: dict[str, float]  # by contender, in the order of `contenders`
-    peak_bytes: dict[str, int | None]  # of ours and the best plain one
-    roof_seconds: float
-    gpu_seconds: dict[str, float] | None = None  # as `seconds`, with the host kept ahead
-
-    @property
-    def usual(self) -> str:
-        return list(self.seconds)[1]
-
-    @property
-    def best(self) -> str:
-        return _fastest_plain(self.seconds)
-
-    def speedup(self, over: str) -> float:
-        return self.seconds[over] / self.seconds[OURS]
-
-
-def _fastest_plain(seconds: dict[str, float]) -> str:
-    return min((name for name in seconds if name != OURS), key=seconds.__getitem__)
+    speedup: dict[str, float]  # over "usual" and over "best_plain"
+    peak_bytes: dict[str, int | None]  # of fastrec and of the best plain contender
+    roof_seconds: float  # the roofline: the least time for the arithmetic or the memory traffic
+    share_of_roof: float
+    gpu_seconds: dict[str, float] | None  # as `seconds`, on the GPU alone
 
 
 def compare(
@@ -93,19 +112,31 @@ def compare(
     seconds: float,
     min_turns: int = timing.MIN_TURNS,
 ) -> Comparison:
+    """Times all contenders for at least `seconds`, and measures the two best ones' peak memory."""
     formulas = contenders(trial.case, with_compile, trial.device)
     steps = {name: trial.step(formula, backward) for name, formula in formulas.items()}
-    roofs, least = timing.roof_steps(trial.bytes_moved(backward), trial.device, trial.dtype)
-    times = timing.take_turns(steps | roofs, seconds, trial.device, min_turns)
+    roofline = timing.Roofline(trial.bytes_moved(backward), trial.device, trial.dtype)
+    times = timing.take_turns(steps | roofline.steps, seconds, trial.device, min_turns)
     medians = {name: times[name] for name in steps}
-    peaks = {
-        name: timing.peak_bytes(steps[name], trial.device)
-        for name in (OURS, _fastest_plain(medians))
-    }
-    busy = None
+    usual, best = next(iter(trial.case.benchmark.rivals)), fastest_rival(medians)
+    peaks = {name: timing.peak_bytes(steps[name], trial.device) for name in (OURS, best)}
+    gpu_medians = None
     if trial.device == "cuda":
-        times = timing.gpu_turns(steps | roofs, times, min_turns)
-        busy = {name: times[name] for name in steps}
-    roof = least(times, trial.case.multiply_adds(backward))
-    dtype = str(trial.dtype).removeprefix("torch.")
-    return Comparison(str(trial.case), dtype, backward, medians, peaks, roof, busy)
+        times = timing.gpu_turns(steps | roofline.steps, times, min_turns)
+        gpu_medians = {name: times[name] for name in steps}
+    roof_seconds = roofline.seconds(times, trial.case.multiply_adds(backward))
+    return Comparison(
+        case=str(trial.case),
+        dtype=str(trial.dtype).removeprefix("torch."),
+        backward=backward,
+        backend=trial.backend,
+        seconds=medians,
+        speedup={
+            "usual": medians[usual] / medians[OURS],
+            "best_plain": medians[best] / medians[OURS],
+        },
+        peak_bytes=peaks,
+        roof_seconds=roof_seconds,
+        share_of_roof=roof_seconds / times[OURS],
+        gpu_seconds=gpu_medians,
+    )

@@ -1,60 +1,79 @@
-"""Comparisons as table rows and as a record, with the machine that they came from."""
+"""Results as JSON, with the machine that they came from, and as cells of text."""
 
-import dataclasses
+import importlib.metadata
+import json
 import platform
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from fastrec.backend import current
-from fastrec.bench.compare import OURS, Comparison
+from fastrec.bench.compare import OURS
 
-SHORT_HEADER = ["", "fastrec ms", "× usual", "× best plain"]
-LONG_HEADER = [*SHORT_HEADER, "of roof", "peak MB: fastrec, best plain", "plain ms, fastest first"]
-GPU_HEADER = [*SHORT_HEADER, "GPU ms", "GPU: × best plain", "GPU: of roof", LONG_HEADER[5]]
-GPU_HEADER += ["best plain: by the clock; on the GPU"]
+SUMMARY_HEADER = ["", "fastrec ms", "× usual", "× best plain"]
 
 
-def machine(device: str) -> str:
-    versions = f"torch {torch.__version__}"
-    if device == "cuda":
-        return f"{torch.cuda.get_device_name()}, {versions}"
-    facts = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", facts.read_text()) if facts.exists() else []
-    name = names[0] if names else platform.machine()
-    return f"{name} ({current.cpu}), {torch.get_num_threads()} threads, {versions}"
+def environment(device: str) -> dict[str, Any]:
+    """Describes this machine and process. What is unknown or does not apply is None."""
+    return {
+        "processor": _processor(),
+        "instruction_set": None if current.cpu in ("triton", "reference") else current.cpu,
+        "threads": torch.get_num_threads(),
+        "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
+        "backend": current.cuda if device == "cuda" else current.cpu,
+        "torch": str(torch.__version__),
+        "fastrec": _installed_version(),
+    }
 
 
-def short_row(row: Comparison) -> list[str]:
-    ratios = [f"{row.speedup(rival):.2f}" for rival in (row.usual, row.best)]
-    return [row.case, f"{row.seconds[OURS] * 1e3:.3g}", *ratios]
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
+    return names[0] if names else platform.machine()
 
 
-def long_row(row: Comparison) -> list[str]:
-    peaks = ["?" if peak is None else f"{peak / 1e6:.0f}" for peak in row.peak_bytes.values()]
-    roof = f"{row.roof_seconds / (row.gpu_seconds or row.seconds)[OURS]:.0%}"
-    if row.gpu_seconds:
-        gpu = dataclasses.replace(row, seconds=row.gpu_seconds)
-        _, milliseconds, _, ratio = short_row(gpu)
-        rivals = f"{row.best}; {gpu.best}"
-        return [*short_row(row), milliseconds, ratio, roof, ", ".join(peaks), rivals]
-    plain = sorted((seconds, name) for name, seconds in row.seconds.items() if name != OURS)
-    times = "; ".join(f"{name} {seconds * 1e3:.3g}" for seconds, name in plain)
-    return [*short_row(row), roof, ", ".join(peaks), times]
+def _installed_version() -> str | None:
+    try:
+        return importlib.metadata.version("fastrec")
+    except importlib.metadata.PackageNotFoundError:  # run from a clone, as by `make gpu-check`
+        return None
 
 
-def markdown(rows: list[Comparison]) -> str:
-    """One table for each dtype and direction."""
-    lines, header = [], GPU_HEADER if any(r.gpu_seconds for r in rows) else LONG_HEADER
-    for dtype, backward in sorted({(r.dtype, r.backward) for r in rows}, reverse=True):
-        chosen = [long_row(r) for r in rows if (r.dtype, r.backward) == (dtype, backward)]
-        rule = ["---", *["---:"] * (len(header) - 2), "---"]
-        lines += [f"## {'Forward and backward' if backward else 'Forward alone'}, {dtype}", ""]
-        lines += [f"| {' | '.join(cells)} |" for cells in (header, rule, *chosen)] + [""]
-    return "\n".join(lines)
+def machine(facts: Mapping[str, Any]) -> str:
+    """Sums up an `environment` in one line."""
+    if facts["gpu"]:
+        return f"{facts['gpu']}, torch {facts['torch']}"
+    threads = "1 thread" if facts["threads"] == 1 else f"{facts['threads']} threads"
+    return f"{facts['processor']} ({facts['backend']}), {threads}, torch {facts['torch']}"
 
 
-def record(rows: list[Comparison], device: str) -> dict[str, Any]:
-    return {"machine": machine(device), "rows": [dataclasses.asdict(row) for row in rows]}
+def record(benchmark: str, device: str, **results: Any) -> dict[str, Any]:
+    """Returns the JSON object of one run: what was measured, where, and the results."""
+    facts = environment(device)
+    return {"benchmark": benchmark, "machine": machine(facts), "environment": facts, **results}
+
+
+def save(run: Mapping[str, Any], path: Path) -> None:
+    path.write_text(json.dumps(run, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def milliseconds(seconds: float) -> str:
+    """Gives three significant digits, and all the digits of a second or more.
+
+    >>> milliseconds(0.0012345), milliseconds(1.2345)
+    ('1.23', '1234')
+    """
+    return f"{seconds * 1e3:.3g}" if seconds < 0.9995 else f"{seconds * 1e3:.0f}"
+
+
+def megabytes(size: int | None) -> str:
+    return "?" if size is None else f"{size / 1e6:.0f}"
+
+
+def summary_cells(row: Mapping[str, Any]) -> list[str]:
+    """Returns the cells under `SUMMARY_HEADER` for a `Comparison` in its JSON form."""
+    speedups = [f"{row['speedup'][rival]:.2f}" for rival in ("usual", "best_plain")]
+    return [row["case"], milliseconds(row["seconds"][OURS]), *speedups]

@@ -1,4 +1,4 @@
-"""Clocks and gauges: medians of calls that take turns, peak memory, and the machine's roofs."""
+"""Measurement: median times of calls that take turns, peak memory, and the roofline."""
 
 import ctypes
 import gc
@@ -13,11 +13,13 @@ import torch
 Step = Callable[[], object]
 
 TURN_SECONDS = {"cpu": 0.01, "cuda": 0.003}  # short calls are repeated for this long in each turn
-GPU_CLOCK = 2e9  # no card's is much faster
 MIN_TURNS = 5
+GEMM_SIDE = {"cpu": 768, "cuda": 4096}  # of the square matrices that measure the roofline
+GPU_CLOCK_HZ = 2e9  # no card's clock is much faster
+PR_SET_THP_DISABLE = 41  # Linux's prctl option that turns transparent huge pages off
 
 
-def _seconds(step: Step, repeats: int, device: str) -> float:
+def _seconds_per_call(step: Step, repeats: int, device: str) -> float:
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
     wait()
     start = time.perf_counter()
@@ -30,17 +32,20 @@ def _seconds(step: Step, repeats: int, device: str) -> float:
 def take_turns(
     steps: Mapping[str, Step], seconds: float, device: str = "cpu", min_turns: int = MIN_TURNS
 ) -> dict[str, float]:
-    """Each step's median time. Taking turns spreads a noisy neighbour evenly over all."""
+    """Returns each step's median time, over at least `seconds` and `min_turns`.
+
+    The steps take turns, so that a change in the machine's load affects them all alike.
+    """
     repeats = {}
     for name, step in steps.items():
         step()
-        repeats[name] = max(1, int(TURN_SECONDS[device] / _seconds(step, 1, device)))
+        repeats[name] = max(1, int(TURN_SECONDS[device] / _seconds_per_call(step, 1, device)))
     samples: dict[str, list[float]] = {name: [] for name in steps}
     end, turns = time.perf_counter() + seconds, 0
     while turns < min_turns or time.perf_counter() < end:
         for name, step in steps.items():
-            step()  # each meets the caches and the allocator as its own last call left them
-            samples[name].append(_seconds(step, repeats[name], device))
+            step()  # warms the caches and the allocator after the other steps
+            samples[name].append(_seconds_per_call(step, repeats[name], device))
         turns += 1
     return {name: statistics.median(times) for name, times in samples.items()}
 
@@ -48,15 +53,16 @@ def take_turns(
 def gpu_turns(
     steps: Mapping[str, Step], seconds: Mapping[str, float], turns: int
 ) -> dict[str, float]:
-    """Each step's median time on the GPU alone, as within a larger model or a CUDA graph.
+    """Returns each step's median time on the GPU alone, as in a larger model or a CUDA graph.
 
-    The GPU spins while the host queues the work. `seconds` tells for how long it must.
+    The GPU spins while the host queues the work, so that launch overhead is not counted. The
+    steps' wall-clock times, `seconds`, decide how long it spins.
     """
     samples: dict[str, list[float]] = {name: [] for name in steps}
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     for name, step in list(steps.items()) * turns:
         repeats = 4 if seconds[name] < 1e-3 else 1
-        torch.cuda._sleep(int(GPU_CLOCK * (5e-4 + 1.5 * repeats * min(seconds[name], 2e-3))))
+        torch.cuda._sleep(int(GPU_CLOCK_HZ * (5e-4 + 1.5 * repeats * min(seconds[name], 2e-3))))
         start.record()
         for _ in range(repeats):
             step()
@@ -67,7 +73,7 @@ def gpu_turns(
 
 
 def peak_bytes(step: Step, device: str = "cpu") -> int | None:
-    """How far one call raises the memory in use, kernels' scratch included; None if unknown."""
+    """Returns how far one call raises the memory in use, scratch included, or None if unknown."""
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -75,16 +81,17 @@ def peak_bytes(step: Step, device: str = "cpu") -> int | None:
         return torch.cuda.max_memory_allocated() - before
     gc.collect()
     try:
-        (libc := ctypes.CDLL(None)).malloc_trim(0)
+        libc = ctypes.CDLL(None)
+        libc.malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     except (AttributeError, OSError):  # not Linux with glibc
         return None
-    before, no_huge_pages = _high_water(), 41  # one would count 2 MB for a byte that is touched
-    libc.prctl(no_huge_pages, 1, 0, 0, 0)
+    before = _high_water()
+    libc.prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)  # a huge page would count 2 MB for one byte touched
     try:
         step()
     finally:
-        libc.prctl(no_huge_pages, 0, 0, 0, 0)
+        libc.prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0)
     return _high_water() - before
 
 
@@ -92,22 +99,25 @@ def _high_water() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def roof_steps(
-    moved: int, device: str, dtype: torch.dtype
-) -> tuple[dict[str, Step], Callable[[Mapping[str, float], float], float]]:
-    """A large matrix product and a copy of `moved` bytes in all, to be timed with the contenders.
+class Roofline:
+    """Two `steps`, timed in turns with the contenders, that show what the machine can do.
 
-    The function that comes with them turns their times into the least time for some multiply-adds.
+    One is a large GEMM, and the other a copy that moves `bytes_moved` in all.
     """
-    side = 4096 if device == "cuda" else 768
-    a, b, c = (torch.randn(side, side, device=device).to(dtype) for _ in range(3))
-    source, target = (torch.ones(moved // 8 + 1, device=device) for _ in range(2))
-    steps: dict[str, Step] = {
-        "product roof": lambda: torch.mm(a, b, out=c),
-        "copy roof": lambda: torch.neg(source, out=target),
-    }
 
-    def least(times: Mapping[str, float], multiply_adds: float) -> float:
-        return max(times["product roof"] * multiply_adds / side**3, times["copy roof"])
+    def __init__(self, bytes_moved: int, device: str, dtype: torch.dtype) -> None:
+        side = GEMM_SIDE[device]
+        a, b, c = (torch.randn(side, side, device=device).to(dtype) for _ in range(3))
+        values = bytes_moved // 8 + 1  # each is four bytes read and four written
+        source, target = (torch.ones(values, device=device) for _ in range(2))
+        self._gemm_multiply_adds = side**3
+        self.steps: dict[str, Step] = {
+            "GEMM roof": lambda: torch.mm(a, b, out=c),
+            "copy roof": lambda: torch.neg(source, out=target),
+        }
 
-    return steps, least
+    def seconds(self, times: Mapping[str, float], multiply_adds: float) -> float:
+        """Returns the least time for the arithmetic and the traffic, given the steps' `times`."""
+        return max(
+            times["GEMM roof"] * multiply_adds / self._gemm_multiply_adds, times["copy roof"]
+        )

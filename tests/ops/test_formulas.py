@@ -59,7 +59,8 @@ def test_ipnn_is_accurate_where_fields_nearly_cancel(route, backend):
 @pytest.mark.parametrize("shared_by", ["every row", "one row", "half the units"])
 def test_ipnn_gradients_where_fields_share_a_large_offset(route, backend, shared_by):
     f, theta = torch.randn(24, 8, 16), torch.randn(20, 8)
-    f[slice(1) if shared_by == "one row" else slice(None)] += 100 * torch.randn(16).sign()
+    shifted = f[:1] if shared_by == "one row" else f
+    shifted += 100 * torch.randn(16).sign()
     centered = theta[::2] if shared_by == "half the units" else theta
     centered -= centered.mean(1, keepdim=True)
     grad = torch.randn(24, 20)
@@ -113,7 +114,7 @@ def test_fm_dense_with_one_huge_factor_or_one_lone_feature(backend):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_every_half_value_is_read_and_rounded_as_torch_does(backend, dtype):
     if not backend.compiled:
-        pytest.skip("only the C++ kernels convert by hand")
+        pytest.skip("only the C++ kernels have their own conversions")
     every = torch.arange(-(2**15), 2**15).short().view(dtype)
     for other in (torch.ones_like(every), every[torch.randperm(2**16)]):
         out = ops.fm(torch.stack([every, other])[None], reduce=False)[0]

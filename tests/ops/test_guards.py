@@ -36,5 +36,5 @@ def test_a_sparse_gradient_that_no_kernel_wrote_is_nan(monkeypatch):
     assert (table.grad._indices() < 0).all()
 
 
-def test_every_operation_is_in_the_contract_table():
+def test_every_operation_has_a_workload():
     assert {entry.op for entry in ENTRIES} == {kind.name for kind in operation_classes()}

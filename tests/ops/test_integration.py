@@ -27,12 +27,22 @@ class Calls(TorchDispatchMode):
         return result
 
 
-def test_kernels_run_and_skip_unneeded_gradients(entry, kernel, no_formula):
+@pytest.fixture
+def kernels_only(entry, kernel, request):
+    """Applies `no_formula`, unless the operation has no kernel for this back end."""
+    if entry.has_kernel(kernel):
+        request.getfixturevalue("no_formula")
+
+
+def test_kernels_run_and_skip_unneeded_gradients(entry, kernel, kernels_only):
     inputs = entry.make(device=kernel.device)
     for x in inputs[:-1]:
         x.requires_grad_(False)
     with Calls() as calls:
         evaluate(entry, inputs)
+    if not entry.has_kernel(kernel):
+        assert not any(name.startswith("fastrec::") for name in calls.results)
+        return
     assert f"fastrec::{entry.op}" in calls.results
     gradients = calls.results[f"fastrec::{entry.op}_backward"]
     gradients = [gradients] if isinstance(gradients, torch.Tensor) else gradients
@@ -42,11 +52,13 @@ def test_kernels_run_and_skip_unneeded_gradients(entry, kernel, no_formula):
 
 
 def test_opcheck(entry, kernel):
+    if not entry.has_kernel(kernel):
+        pytest.skip("without a kernel, the registered operator is never called")
     operator = getattr(torch.ops.fastrec, entry.op).default
     torch.library.opcheck(operator, entry.arguments(entry.make(device=kernel.device)))
 
 
-def test_compiles_whole_with_a_dynamic_batch(entry, kernel, no_formula):
+def test_compiles_whole_with_a_dynamic_batch(entry, kernel, kernels_only):
     torch.compiler.reset()
     backend = "aot_eager" if kernel.name == "triton" else "inductor"
     function = torch.compile(lambda *x: entry(*x) * 2, fullgraph=True, backend=backend)
@@ -69,8 +81,8 @@ def test_second_derivative_where_inputs_share_a_source(entry, kernel):
             source = next(x for x in inputs if x.requires_grad)
             linked = [x if x is source or not x.requires_grad else x * source.std() for x in inputs]
             out = function(*linked).square().sum()
-            (slope,) = torch.autograd.grad(out, source, create_graph=True)
-            return slope
+            (gradient,) = torch.autograd.grad(out, source, create_graph=True)
+            return gradient
 
         return run
 
@@ -80,16 +92,18 @@ def test_second_derivative_where_inputs_share_a_source(entry, kernel):
 def test_func_grad_and_vmap(entry, kernel):
     inputs = entry.make(device=kernel.device)
     trained = tuple(index for index, x in enumerate(inputs) if x.requires_grad)
-    _, (out, *slopes) = evaluate(entry, inputs, torch.ones_like(entry(*inputs)))
-    assert_close(torch.func.grad(lambda *x: entry(*x).sum(), trained)(*inputs), slopes)
+    _, (out, *gradients) = evaluate(entry, inputs, torch.ones_like(entry(*inputs)))
+    assert_close(torch.func.grad(lambda *x: entry(*x).sum(), trained)(*inputs), gradients)
 
-    def one(row, *rest):
+    def one_row(row, *rest):
         return entry(row[None], *rest)[0]
 
-    axes = (0, *[None] * (len(inputs) - 1))
-    assert_close([torch.vmap(one, axes)(*inputs)], [out])
-    per_row = torch.vmap(torch.func.grad(lambda *x: one(*x).sum(), trained), axes)(*inputs)
-    assert_close([x if i == 0 else x.sum(0) for i, x in zip(trained, per_row, strict=True)], slopes)
+    axes = (0, *[None] * (len(inputs) - 1))  # only the first input has a batch
+    assert_close([torch.vmap(one_row, axes)(*inputs)], [out])
+    per_row = torch.vmap(torch.func.grad(lambda *x: one_row(*x).sum(), trained), axes)(*inputs)
+    assert_close(
+        [x if i == 0 else x.sum(0) for i, x in zip(trained, per_row, strict=True)], gradients
+    )
 
 
 def test_forward_mode_without_gradients(entry):
@@ -101,7 +115,7 @@ def test_forward_mode_without_gradients(entry):
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad])
-def test_without_gradients(entry, kernel, mode, no_formula):
+def test_without_gradients(entry, kernel, mode, kernels_only):
     inputs = entry.make(device=kernel.device)
     with mode():
         out = entry(*(x.clone() for x in inputs))
@@ -119,18 +133,20 @@ def test_activation_checkpointing(entry, kernel, reentrant):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_autocast_with_float32_parameters(entry, kernel, dtype, no_formula):
+def test_autocast_with_float32_parameters(entry, kernel, dtype, kernels_only):
     first, *parameters = entry.make(entry.awkward[0], dtype, kernel.device)
     inputs = [first, *(x.detach().float().requires_grad_() for x in parameters)]
     with torch.autocast(kernel.device, dtype):
         grad, values = evaluate(entry, inputs)
-    result = torch.float32 if "ids" in entry.inputs else dtype  # as from `nn.Embedding`
+    result = dtype if entry.contract.follows_autocast else torch.float32
     assert [x.dtype for x in values] == [result, *(x.dtype for x in inputs if x.requires_grad)]
     for value, truth in zip(values, in_float64(entry.reference, inputs, grad), strict=True):
         assert error(value, truth) < torch.finfo(dtype).eps
 
 
 def test_an_input_changed_before_backward_is_noticed(entry):
+    if not entry.workload.has_kernel("cpu"):
+        pytest.skip("autograd decides which inputs a formula saves")
     inputs = [x.clone() for x in entry.make()]
     out = entry(*inputs)
     inputs[-1].add_(1)
@@ -183,7 +199,8 @@ def test_cuda_graph_replays_on_new_data(entry):
     with torch.cuda.stream(stream):
         grad = evaluate(entry, inputs)[0]
     torch.cuda.current_stream().wait_stream(stream)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
         _, values = evaluate(entry, inputs, grad)
     for x, new in zip(inputs, entry.make(entry.awkward[0], device="cuda"), strict=True):
         x.detach().copy_(new.detach())

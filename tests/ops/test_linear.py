@@ -1,4 +1,4 @@
-"""The product that skips zeros gives what torch's does."""
+"""The GEMM that skips zeros gives what torch's does."""
 
 from unittest import mock
 
@@ -51,7 +51,7 @@ def test_any_strides_and_density(layout, density):
     assert_matches(zero_skipping_linear, plain, [layout(x) for x in inputs], layout(grad))
 
 
-def test_the_weights_gradient_over_a_very_long_batch_of_like_rows():
+def test_the_weights_gradient_over_a_very_long_batch_of_equal_rows():
     (x, weight), grad = make(1, 64, 64)
     rows = 300_000
     out = zero_skipping_linear(x.detach().expand(rows, -1), weight)

@@ -1,4 +1,4 @@
-"""What is particular to the operations that read a table by ids."""
+"""What is particular to the operations that read an embedding table by ids."""
 
 import weakref
 from functools import partial
@@ -9,10 +9,13 @@ import torch
 from fastrec import ops
 from fastrec.ops._embedding.fields import layout
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
-from tests.ops import table_fields
+from tests.ops.table import ENTRIES
 
 SIZES, WIDTHS = [3, 4, 5], [1, 3, 1]
-every_op = pytest.mark.parametrize("op", ["lookup", "lookup_fm", "lookup_ffm"])
+LOOKUPS = ["lookup", "lookup_fm", "lookup_ffm"]
+LOOKUP_ENTRIES = [entry for entry in ENTRIES if entry.op in LOOKUPS]
+SINGLE_ID_ENTRIES = [entry for entry in LOOKUP_ENTRIES if not entry.options["wide"]]
+every_op = pytest.mark.parametrize("op", LOOKUPS)
 
 
 def make(device, batch=9):
@@ -24,26 +27,24 @@ def make(device, batch=9):
 
 
 def run(op, ids, table, linear, values=None, **options):
-    extra = {} if op == "lookup" else {"linear": linear}
-    out = getattr(ops, op)(ids, table, SIZES, values, widths=WIDTHS, **extra, **options)
-    return (
-        out
-        if extra
-        else out.sum(1) + ops.lookup(ids, linear, SIZES, widths=WIDTHS, **options)[:, 1]
-    )
+    """Calls an operation so that its result depends on both tables."""
+    if op != "lookup":
+        return getattr(ops, op)(ids, table, SIZES, values, widths=WIDTHS, linear=linear, **options)
+    out = ops.lookup(ids, table, SIZES, values, widths=WIDTHS, **options)
+    return out.sum(1) + ops.lookup(ids, linear, SIZES, widths=WIDTHS, **options)[:, 1]
 
 
 def by_torch(op, ids, table, linear, values, mode):
-    """Every entry as a field of its own, through the operations that take embeddings."""
+    """Computes what `run` does from gathered embeddings, with each column as a field."""
     rows, filled = ids.clamp(min=0) + torch.tensor([0, 3, 3, 3, 7]), (ids >= 0).double()
     if mode == "mean":
         filled[:, 1:4] /= filled[:, 1:4].sum(1, keepdim=True).clamp(min=1)
     f = table[rows] * (filled * values)[:, :, None]
     if op == "lookup":
         return f.sum(1) + (linear[rows] * filled[:, :, None])[:, 1:4].sum(1)
-    single = (linear[rows][:, :, 0] * filled * values).sum(1)
+    first_order = (linear[rows][:, :, 0] * filled * values).sum(1)
     aware = f.unflatten(2, (3, 2))[:, :, [0, 1, 1, 1, 2]]
-    return single + (ops.fm(f) if op == "lookup_fm" else ops.ffm(aware))
+    return first_order + (ops.fm(f) if op == "lookup_fm" else ops.ffm(aware))
 
 
 @every_op
@@ -95,7 +96,7 @@ def test_a_sparse_gradient_names_the_touched_rows_alone(backend, op, compiled):
         assert gradient._nnz() == 5 or compiled or not backend.compiled
 
 
-@pytest.mark.parametrize("entry", table_fields.ENTRIES[:6], ids=str)
+@pytest.mark.parametrize("entry", LOOKUP_ENTRIES, ids=str)
 def test_a_sparse_gradient_at_awkward_and_large_sizes(entry, backend):
     for sizes in (entry.awkward[0], entry.large[0]) if backend.compiled else (entry.small,):
         inputs = entry.make(sizes, device=backend.device)
@@ -105,7 +106,7 @@ def test_a_sparse_gradient_at_awkward_and_large_sizes(entry, backend):
         assert_close([x.to_dense() for x in found], expected)
 
 
-@pytest.mark.parametrize("entry", table_fields.ENTRIES[:6:2], ids=str)
+@pytest.mark.parametrize("entry", SINGLE_ID_ENTRIES, ids=str)
 @pytest.mark.parametrize("expanded", [False, True])
 def test_each_sparse_gradient_has_memory_of_its_own(entry, backend, expanded):
     """`GradScaler` and `DistributedDataParallel` scale gradients in place."""
@@ -147,12 +148,12 @@ def test_a_sparse_gradient_can_be_differentiated_again(op):
 )
 def test_an_id_out_of_range_is_named(backend, op, column, bad, words):
     ids, *tables = make(backend.device)
-    spoilt = ids.clone()
-    spoilt[7, column] = bad
+    bad_ids = ids.clone()
+    bad_ids[7, column] = bad
 
     def call():
-        """On a GPU, the report of one call is found by the next."""
-        if run(op, spoilt, *tables).is_cuda:
+        """On a GPU the error is deferred, and the next call raises it."""
+        if run(op, bad_ids, *tables).is_cuda:
             torch.cuda.synchronize()
             run(op, ids, *tables)
 
@@ -175,7 +176,7 @@ def test_fm_with_one_value_a_million_times_the_others(backend, place):
     assert all(error(*rows) < 1e-5 for rows in zip(found[1], expected[1], strict=True))
 
 
-@pytest.mark.parametrize("entry", table_fields.ENTRIES[:6:2], ids=str)
+@pytest.mark.parametrize("entry", SINGLE_ID_ENTRIES, ids=str)
 def test_bits_do_not_depend_on_the_thread_count(entry, threads):
     inputs = entry.make(entry.large[0])
     inputs[0][::2] = 0

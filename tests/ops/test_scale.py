@@ -17,7 +17,9 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.
 @pytest.mark.parametrize("case", HEADLINE, ids=str)
 def test_scratch_stays_within_the_size_of_the_data(case, device):
     trial = Trial(case, device)
-    peak = peak_bytes(trial.step(case.workload.ours, backward=True), device)
+    if trial.backend == "reference":
+        pytest.skip("a formula makes temporaries")
+    peak = peak_bytes(trial.step(case.workload.function, backward=True), device)
     if peak is None:
         pytest.skip("peak memory cannot be read here")
     data = sum(x.nbytes for x in (*trial.inputs, trial.grad))
@@ -26,11 +28,11 @@ def test_scratch_stays_within_the_size_of_the_data(case, device):
 
 @every_entry
 def test_offsets_past_32_bits(entry, kernel):
-    """Rows 2³⁰ values apart. On the CPU, pages that are never touched cost nothing."""
+    """Puts the rows 2³⁰ values apart. On the CPU, pages that are never touched cost nothing."""
     first, *rest = entry.make((4, *entry.small[1:]), torch.float16, kernel.device)
     first = first if first.is_floating_point() else first.int()
-    room = torch.empty(4, 2**30, dtype=first.dtype, device=kernel.device)
-    spread = room[:, : first[0].numel()].view_as(first).copy_(first.detach())
+    storage = torch.empty(4, 2**30, dtype=first.dtype, device=kernel.device)
+    spread = storage[:, : first[0].numel()].view_as(first).copy_(first.detach())
     grad, expected = evaluate(entry, [first, *rest])
     _, values = evaluate(entry, [spread.requires_grad_(first.requires_grad), *rest], grad)
     assert all(map(torch.equal, values, expected))
@@ -49,7 +51,7 @@ def test_offsets_past_32_bits(entry, kernel):
     ],
 )
 def test_more_than_two_billion_elements(op, row, parameter, device):
-    """A repeating batch, so that its last rows must come out as its first do."""
+    """The batch repeats, so its last rows must come out as its first do."""
     function, period = getattr(ops, op), 1001
     copies = 2**31 // (256 * period) + 2
     like = {"dtype": torch.bfloat16, "device": device}

@@ -1,4 +1,4 @@
-"""What is particular to `text_cnn`: lengths, padding, ties, ids and the table's gradient."""
+"""What is particular to `text_cnn`: lengths, padding, ties, ids and sparse gradients."""
 
 from functools import partial
 
@@ -73,8 +73,8 @@ def test_a_sparse_gradient_holds_only_words_of_the_texts(backend):
     assert not torch.autograd.grad(nothing.sum(), table)[0].to_dense().any()
 
 
-def _refused(call):
-    """On a GPU, the report of one call is found by the next."""
+def _call_and_wait(call):
+    """On a GPU the error is deferred, and the next call raises it."""
     if call().is_cuda:
         torch.cuda.synchronize()
         call()
@@ -86,7 +86,7 @@ def test_a_token_out_of_range_is_named(kernel, bad, sparse):
     inputs = make(kernel.device)
     inputs[0][4, 2] = bad
     with pytest.raises(IndexError, match=f"table has 11 rows, got the token {bad}"):
-        _refused(lambda: ops.text_cnn(*inputs, sparse=sparse))
+        _call_and_wait(lambda: ops.text_cnn(*inputs, sparse=sparse))
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -94,13 +94,13 @@ def test_a_token_out_of_range_is_named(kernel, bad, sparse):
 def test_a_length_out_of_range_is_named(kernel, bad, sparse):
     inputs, lengths = make(kernel.device), torch.tensor([1, 2, bad, 3, 4, 5], device=kernel.device)
     with pytest.raises(IndexError, match=f"tokens has 7 columns, got the length {bad}"):
-        _refused(lambda: ops.text_cnn(*inputs, lengths=lengths, sparse=sparse))
+        _call_and_wait(lambda: ops.text_cnn(*inputs, lengths=lengths, sparse=sparse))
 
 
 def test_an_error_leaves_no_trace_on_the_next_call(kernel):
     tokens, *floats = make(kernel.device)
     with pytest.raises(IndexError):
-        _refused(lambda: ops.text_cnn(tokens + 99, *floats, lengths=tokens[:, 0] + 99))
+        _call_and_wait(lambda: ops.text_cnn(tokens + 99, *floats, lengths=tokens[:, 0] + 99))
     assert ops.text_cnn(tokens, *floats).isfinite().all()
 
 

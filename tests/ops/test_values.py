@@ -1,5 +1,6 @@
 """The contract, part one: every back end gives the right numbers."""
 
+import math
 from functools import partial
 
 import pytest
@@ -9,22 +10,18 @@ from hypothesis import strategies as st
 
 from fastrec.backend import current
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
-from tests.ops.table import ROUTES, edge_sizes
+from tests.ops.table import ROUTES
 
 HALVES = [torch.bfloat16, torch.float16]
-ROUNDING_SIZES = {
-    "ipnn": [(75, 39, 17, 151)],
-    "opnn": [(203, 7, 17, 99)],
-    "fm_dense": [(203, 301, 33)],
-    "text_cnn": [(9, 41, 200, 37, 21, 3)],
-    "pair_kernel": [(203, 5, 17), (33, 5, 35)],
-}
-ROUNDING = [x for x in ROUTES if x.op in ROUNDING_SIZES and x.inputs.get("kernel", "MPM") == "MPM"]
+# The variants that take other inputs than their workload's use no dot products.
+WITH_BFLOAT16_PRODUCTS = [
+    x for x in ROUTES if x.contract.bfloat16_products and x.inputs == x.workload.inputs
+]
 
 
 def test_matches_a_literal_loop_over_pairs(route, backend):
     inputs = route.make(device=backend.device)
-    assert_matches(route, partial(route.oracle, **route.options), inputs)
+    assert_matches(route, route.oracle, inputs)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
@@ -45,14 +42,14 @@ def test_drawn_sizes(route, backend, data):
 
 
 def test_zero_or_one_on_any_axis(route, backend):
-    for sizes in edge_sizes(route):
+    for sizes in route.edge_sizes():
         assert_matches(route, route.reference, route.make(sizes, device=backend.device))
 
 
 @pytest.mark.parametrize(("count", "dtype"), [(1, "float64"), (2, "float32"), (5, "float32")])
 def test_large_sizes_on_any_thread_count(route, backend, threads, count, dtype):
     if not (backend.compiled or (backend.name == "cuda" and count == 2)):
-        pytest.skip("too slow to interpret, and no threads of ours")
+        pytest.skip("too slow to interpret, and only the C++ kernels split work among threads")
     threads(count)
     for sizes in route.large:
         inputs = route.make(sizes, getattr(torch, dtype), backend.device)
@@ -69,21 +66,21 @@ def test_half_types_are_no_worse_than_eager(route, backend, dtype):
     assert_no_worse_than_eager(route, inputs, dtype)
 
 
-@pytest.mark.parametrize("entry", ROUNDING, ids=str)
+@pytest.mark.parametrize("entry", WITH_BFLOAT16_PRODUCTS, ids=str)
 @pytest.mark.parametrize("products", ["float32", "bfloat16 pairs"])
 def test_large_bfloat16_products_are_no_worse_than_eager(entry, products):
-    """Some processors multiply pairs, for sides from 16 on. Odd ones leave half a pair over."""
+    """bfloat16 dot products take two values at a time, from sides of 16. Odd sides leave one."""
     paired = getattr(current.kernels, "has_bfloat16_products", False)
     if paired != (products == "bfloat16 pairs"):
         pytest.skip(f"this processor does not multiply bfloat16 values as {products}")
-    for sizes in ROUNDING_SIZES[entry.op]:
+    for sizes in entry.contract.bfloat16_products:
         with entry.route():
             assert_no_worse_than_eager(entry, entry.make(sizes, torch.bfloat16), torch.bfloat16)
 
 
 def assert_no_worse_than_eager(route, inputs, dtype):
     grad, ours = evaluate(route, inputs)
-    _, eager = evaluate(partial(route.eager, **route.options), inputs, grad)
+    _, eager = evaluate(route.eager, inputs, grad)
     exact = in_float64(route.reference, inputs, grad)
     for value, theirs, truth in zip(ours, eager, exact, strict=True):
         assert value.dtype == dtype
@@ -96,10 +93,10 @@ def _reversed_axes(x):
 
 
 def _sliced(x, step):
-    room = x.new_full(
+    storage = x.new_full(
         [step * size + 2 for size in x.shape], torch.nan if x.is_floating_point() else -9
     )
-    return room[tuple(slice(1, 1 + step * size, step) for size in x.shape)].copy_(x)
+    return storage[tuple(slice(1, 1 + step * size, step) for size in x.shape)].copy_(x)
 
 
 LAYOUTS = {
@@ -141,7 +138,7 @@ def test_each_gradient_alone(route, backend):
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf], ids=str)
 def test_non_finite_values_reach_what_they_do_in_pytorch(route, backend, poison):
-    if backend.name == "reference":
+    if not route.has_kernel(backend):
         pytest.skip("the formula is PyTorch")
     for target in range(len(route.inputs) + 1):
         inputs = route.make(device=backend.device)
@@ -151,27 +148,27 @@ def test_non_finite_values_reach_what_they_do_in_pytorch(route, backend, poison)
             continue
         tensor[tuple(min(1, size - 1) for size in tensor.shape)] = poison
         _, values = evaluate(route, inputs, grad)
-        # PyTorch's convolution also spoils the gradients of windows that lost, through 0 * NaN.
-        exact = (
-            partial(route.oracle, **route.options) if route.op == "text_cnn" else route.reference
-        )
+        # Under a maximum, a formula also makes the losing positions' gradients NaN, by 0 * NaN.
+        exact = route.oracle if route.workload.has_argmax else route.reference
         expected = in_float64(exact, inputs, grad)
-        usual = in_float64(partial(route.eager, **route.options), inputs, grad)
+        usual = in_float64(route.eager, inputs, grad)
         for value, truth, other in zip(values, expected, usual, strict=True):
-            # The usual FM formulas also spoil a feature's own gradient, through x - x.
-            value, finite, spoilt = value.cpu(), other.isfinite(), ~truth.isfinite()
-            assert not value[spoilt].isfinite().any(), target
-            assert_close([value[finite & ~spoilt]], [truth[finite & ~spoilt]], target)
-            if poison != poison:
-                assert value[spoilt].isnan().all(), target
+            # The usual FM formulas also make a feature's own gradient NaN, by x - x.
+            value, non_finite = value.cpu(), ~truth.isfinite()
+            finite = other.isfinite() & truth.isfinite()
+            assert not value[non_finite].isfinite().any(), target
+            assert_close([value[finite]], [truth[finite]], target)
+            if math.isnan(poison):
+                assert value[non_finite].isnan().all(), target
 
 
-def test_sums_over_a_long_batch_of_like_rows(route, backend):
+def test_sums_over_a_long_batch_of_equal_rows(route, backend):
     """Rounding errors all point one way here, so a plain running sum drifts."""
-    if not backend.compiled or str(route) == "opnn-direct":
-        pytest.skip("too slow to interpret, or a route for a few rows only")
-    # `linear` leaves narrower layers to torch, whose sums do drift.
-    first, *rest = route.make((1, 64, 64) if route.op == "linear" else (1, *route.small[1:]))
+    if not (backend.compiled and route.has_kernel(backend)):
+        pytest.skip("this is for the C++ kernels; Triton's would be too slow to interpret")
+    if route.route_name in route.contract.short_batch_routes:
+        pytest.skip("this route is for a few rows only")
+    first, *rest = route.make(route.contract.long_batch_row or (1, *route.small[1:]))
     many = first.detach().expand(65536, *first.shape[1:])
     inputs = [many.requires_grad_(first.requires_grad), *rest]
     assert_matches(lambda *x: route(*x).mean(), lambda *x: route.reference(*x).mean(), inputs)

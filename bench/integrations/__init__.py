@@ -1,0 +1,1 @@
+"""Other libraries' models and layers, before and after `fastrec.accelerate`."""

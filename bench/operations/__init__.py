@@ -1,0 +1,1 @@
+"""Single operations against plain PyTorch: speed-ups, and pytest-benchmark cases."""

@@ -1,0 +1,1 @@
+"""Every operation, layer and model on random shapes, against plain PyTorch."""

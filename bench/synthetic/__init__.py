@@ -1,0 +1,1 @@
+"""Synthetic data of Criteo's shape for the benchmarks."""

@@ -1,0 +1,1 @@
+"""Whole training steps and epochs, against plain PyTorch and other libraries."""
