@@ -10,7 +10,7 @@ _RENAMED_FLAGS = {"start": "from"}  # `from` is a keyword in Python
 
 @contextlib.contextmanager
 def on_command_line() -> Iterator[None]:
-    """Within this block, `option` spells options as command-line flags."""
+    """Makes `option` spell options as command-line flags, within the `with` block."""
     token = _ON_COMMAND_LINE.set(True)
     try:
         yield
@@ -19,7 +19,7 @@ def on_command_line() -> Iterator[None]:
 
 
 def option(name: str, value: object = None) -> str:
-    """An option, and perhaps its value, as the caller would write it.
+    """Formats an option, and its value if given, as the user would write it.
 
     >>> option("min_count"), option("task", "ratings"), option("resume", True)
     ('min_count=', "task='ratings'", 'resume=True')
@@ -34,7 +34,7 @@ def option(name: str, value: object = None) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    """A count with its noun.
+    """Formats a count with its noun.
 
     >>> plural(1, "value"), plural(1200, "row")
     ('1 value', '1,200 rows')

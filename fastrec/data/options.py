@@ -1,4 +1,4 @@
-"""What a user may say about the data."""
+"""The options that describe a user's data. docs/data.md explains each."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,11 @@ DECIMAL_MARKS, DATE_ORDERS = get_args(DecimalMark), get_args(DateOrder)
 
 
 def listed_names(given: str | int | Sequence[str], present: Collection[str] = ()) -> list[str]:
-    """The column names in an option. Commas part them, unless a column is really called so."""
+    """Splits an option into column names at commas, except in a name that is `present`.
+
+    >>> listed_names(["a,b", "c,d"], present={"c,d"})
+    ['a', 'b', 'c,d']
+    """
     texts = [str(given)] if isinstance(given, str | int) else map(str, given)
     names = []
     for text in texts:
@@ -31,18 +35,22 @@ class FileOptions:
 
 @dataclass(frozen=True)
 class Columns:
+    """The label and the column types of tabular data, where they are not to be inferred."""
+
     label: str | None = None
     positive: str | None = None  # which of two class names is the click
     ignore: Sequence[str] = ()
     numeric: Sequence[str] = ()
     categorical: Sequence[str] = ()
     multi: Sequence[str] = ()  # cells like Action|Comedy
-    task: str | None = None  # clicks or ratings; by default, as the labels are
-    min_count: int | None = None  # a value seen less often in training is rare
+    task: str | None = None  # clicks or ratings; by default, inferred from the labels
+    min_count: int | None = None  # a value seen less often in training gets no id of its own
 
 
 @dataclass(frozen=True)
 class ReviewColumns:
+    """The columns of a dataset of reviews, where they do not have the usual names."""
+
     user: str | None = None
     item: str | None = None
     rating: str | None = None
@@ -51,10 +59,16 @@ class ReviewColumns:
 
 @dataclass(frozen=True)
 class Split:
-    """`split` is random; time, by the column `time` or else by the order of the rows; or end, which
-    tests on the last rows and validates on random ones."""
+    """How rows are divided into training, validation and test sets.
+
+    `split` is one of:
+
+    - "random": both held-out sets are drawn at random.
+    - "time": the latest rows are held out, by the column `time` or else by the order of the rows.
+    - "end": the last rows are the test set, and the validation set is drawn from the others.
+    """
 
     split: str | None = None
     time: str | None = None
     test_share: float | None = None
-    validation_share: float | None = None  # of the rows that the test leaves
+    validation_share: float | None = None  # of the rows outside the test set

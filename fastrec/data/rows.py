@@ -1,4 +1,8 @@
-"""Rows to train or test on, in memory or on disk, and the order in which an epoch takes them."""
+"""The last stage: serves encoded rows, through a shuffle buffer, to be cut into batches.
+
+A split's rows (`AnyRows`) may be in memory or on disk. `windows` loads them a buffer (`Window`) at
+a time. A batch is a slice of a buffer, which the training loop passes to `Window.run`.
+"""
 
 import dataclasses
 import math
@@ -10,14 +14,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastrec.data.scratch import Scratch
+from fastrec.data.utils.arrays import ceil_div
 
-STRETCH = 128  # neighbouring rows, which one call reads
-WINDOW, WINDOW_ENTRIES = 1 << 17, 1 << 23  # the most rows, and ids, that are in memory at a time
+CHUNK_ROWS = 128  # consecutive rows that are read from disk together
+WINDOW = 1 << 17  # the most rows in the shuffle buffer
+MAX_BUFFER_IDS = 1 << 23  # the most ids in it, which limits wide rows
 
 
 class Window(Protocol):
-    """Rows in memory, from which batches are taken."""
+    """A buffer of rows in memory, whose slices are batches."""
 
     @property
     def targets(self) -> Tensor: ...
@@ -27,11 +32,11 @@ class Window(Protocol):
     def to(self, device: torch.device) -> "Window": ...
 
     def run(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
-        """The model's outputs for these rows."""
+        """Calls the model on the batch `index`, and returns its outputs."""
 
 
 class AnyRows(Protocol):
-    """Rows in memory or on disk."""
+    """The encoded rows of one split, in memory or on disk."""
 
     @property
     def width(self) -> int:
@@ -39,12 +44,15 @@ class AnyRows(Protocol):
 
     def __len__(self) -> int: ...
 
-    def take(self, index: np.ndarray) -> Window: ...
+    def take(self, index: np.ndarray) -> Window:
+        """Loads these rows into memory, in this order."""
 
 
 @dataclass(frozen=True)
 class Rows:
-    inputs: tuple[Tensor, ...]  # each with one entry for each row
+    """Encoded rows in memory. They are both an `AnyRows` and a `Window`."""
+
+    inputs: tuple[Tensor, ...]  # the model's arguments, with the rows along dimension 0
     targets: Tensor
     # The fields' widths, where they are not the model's own.
     widths: Sequence[int] | None = dataclasses.field(default=None, kw_only=True)
@@ -57,7 +65,7 @@ class Rows:
         return math.prod(self.inputs[0].shape[1:])
 
     def batch(self, index: Tensor | slice) -> tuple[Tensor, ...]:
-        """A model's arguments for these rows."""
+        """Returns the model's arguments for these rows."""
         return tuple(x[index] for x in self.inputs)
 
     def run(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
@@ -73,74 +81,59 @@ class Rows:
         return dataclasses.replace(self, inputs=inputs, targets=self.targets.to(device))
 
 
-class FileRows:
-    """Ids, perhaps their values, and targets, on disk. `widths` are as in `Rows`."""
-
-    def __init__(self, width: int, weighted: bool, widths: Sequence[int] | None = None) -> None:
-        self.width, self.widths, self.count = width, widths and tuple(widths), 0
-        inputs = [np.int32, np.float32] if weighted else [np.int32]
-        self._kinds = [*(np.dtype((kind, (width,))) for kind in inputs), np.dtype(np.float32)]
-        self._files = [Scratch() for _ in self._kinds]
-
-    def __len__(self) -> int:
-        return self.count
-
-    def append(self, arrays: Sequence[np.ndarray]) -> None:
-        for file, array in zip(self._files, arrays, strict=True):
-            file.append(array)
-        self.count += len(arrays[0])
-
-    def take(self, index: np.ndarray) -> Rows:
-        runs, places = stretch_runs(index)
-        found = []
-        for file, kind in zip(self._files, self._kinds, strict=True):
-            read, done = np.empty(sum(end - first for first, end in runs) * STRETCH, kind), 0
-            for first, end in runs:
-                count = (end - first) * STRETCH
-                file.read(first * STRETCH * kind.itemsize, read[done : done + count])
-                done += count
-            found.append(torch.from_numpy(read).index_select(0, torch.from_numpy(places)))
-        return Rows(tuple(found[:-1]), found[-1], widths=self.widths)
-
-
-def stretch_runs(index: np.ndarray) -> tuple[list[tuple[int, int]], np.ndarray]:
-    """The unbroken runs of stretches that hold these rows, each as its first stretch and its end;
-    and each row's place once the runs are joined."""
-    stretches, place = np.unique(index // STRETCH, return_inverse=True)
-    firsts = stretches[np.diff(stretches, prepend=-2) > 1]
-    lasts = stretches[np.diff(stretches, append=stretches[-1:] + 2) > 1]
-    runs = list(zip(firsts.tolist(), (lasts + 1).tolist(), strict=True))
-    return runs, place * STRETCH + index % STRETCH
-
-
-def _window_size(rows: AnyRows) -> int:
-    return min(WINDOW, WINDOW_ENTRIES // rows.width)
-
-
-def chosen_windows(rows: AnyRows, chosen: np.ndarray) -> Iterator[Window]:
-    """The rows that the mask `chosen` marks, in order."""
-    for first in range(0, len(rows), size := _window_size(rows)):
-        if len(index := first + np.flatnonzero(chosen[first : first + size])):
-            yield rows.take(index)
-
-
 def windows(
     rows: AnyRows, batch_size: int, seed: Sequence[int] | None = None, start: int = 0
 ) -> Iterator[Window]:
-    """All rows from place `start` on, a whole number of batches at a time.
+    """Yields one epoch's rows in buffers, each of which holds a whole number of batches.
 
-    With a `seed` they are shuffled: a window holds stretches from all over the file, and mixes
-    their rows. So a file that is sorted, even by its label, still gives fair batches.
+    With a `seed` the rows are shuffled, and without one they keep their order. The first `start`
+    rows of the epoch are skipped, so that a run can resume in the middle of one.
     """
     count = len(rows)
-    size = max(1, _window_size(rows) // batch_size) * batch_size
-    if seed is not None and count:
+    if start >= count:
+        return
+    buffer_rows = max(1, _max_buffer_rows(rows) // batch_size) * batch_size
+    shuffle = None if seed is None else _ChunkShuffle(count, seed)
+    for first in range(start - start % buffer_rows, count, buffer_rows):
+        end = min(count, first + buffer_rows)
+        index = np.arange(first, end) if shuffle is None else shuffle.rows_between(first, end)
+        already_done = max(0, start - first)
+        yield rows.take(index[already_done:])
+
+
+def chosen_windows(rows: AnyRows, chosen: np.ndarray) -> Iterator[Window]:
+    """Yields the rows that the mask `chosen` marks, in order, a buffer at a time."""
+    buffer_rows = _max_buffer_rows(rows)
+    for first in range(0, len(rows), buffer_rows):
+        index = first + np.flatnonzero(chosen[first : first + buffer_rows])
+        if len(index):
+            yield rows.take(index)
+
+
+def _max_buffer_rows(rows: AnyRows) -> int:
+    return min(WINDOW, MAX_BUFFER_IDS // rows.width)
+
+
+class _ChunkShuffle:
+    """A two-level shuffle: of the chunks in the file, and then of the rows in each buffer.
+
+    A buffer thus takes few reads, yet has rows from all over the file. So a file that is sorted,
+    even by its label, still gives representative batches.
+    """
+
+    def __init__(self, count: int, seed: Sequence[int]) -> None:
+        self._count = count
+        self._seed = seed
         generator = np.random.default_rng(seed)
-        stretches = np.append(generator.permutation(count // STRETCH), count // STRETCH)
-        turn = generator.integers(-(-count // STRETCH)) * STRETCH  # moves the odd rows at the end
-    for first in range(start - start % size, count if start < count else 0, size):
-        index = np.arange(first, min(count, first + size))
-        if seed is not None:
-            index = (stretches[index // STRETCH] * STRETCH + index % STRETCH + turn) % count
-            np.random.default_rng([*seed, 1, first]).shuffle(index)
-        yield rows.take(index[max(0, start - first) :])
+        full_chunks = count // CHUNK_ROWS
+        # The partial chunk stays last, and a rotation varies which rows it has.
+        self._chunk_order = np.append(generator.permutation(full_chunks), full_chunks)
+        self._rotation = generator.integers(ceil_div(count, CHUNK_ROWS)) * CHUNK_ROWS
+
+    def rows_between(self, first: int, end: int) -> np.ndarray:
+        """Returns the rows of the buffer that holds the epoch's positions `first` to `end`."""
+        positions = np.arange(first, end)
+        chunks = self._chunk_order[positions // CHUNK_ROWS]
+        index = (chunks * CHUNK_ROWS + positions % CHUNK_ROWS + self._rotation) % self._count
+        np.random.default_rng([*self._seed, 1, first]).shuffle(index)
+        return index

@@ -1,4 +1,4 @@
-"""Which rows are for training, validation and the test."""
+"""Assigns rows to the training, validation and test splits."""
 
 from collections.abc import Callable, Iterable
 
@@ -7,61 +7,90 @@ import numpy as np
 from fastrec.data import DataError
 from fastrec.data.messages import option
 from fastrec.data.options import Split
+from fastrec.data.utils.arrays import ceil_div
 
-TRAINING, VALIDATION, TEST = range(3)
-RUN = 1 << 20  # rows that are shuffled at a time, and most times that are sampled
-HANDFUL = 50  # rows; fewer are too few to validate on, or to judge a column or the labels by
+TRAINING, VALIDATION, TEST = SPLITS = range(3)
+# A dataset with fewer rows is too small to validate on, or to judge a column or the labels by.
+SMALL_DATASET_ROWS = 50
+SHUFFLE_ROWS = 1 << 20  # rows that are shuffled at a time, which bounds the memory
+MAX_SAMPLED_TIMES = 1 << 20  # from which the boundaries of a split by time are estimated
 
-Times = Callable[[], Iterable[np.ndarray]]
+# Returns the rows' times block by block, afresh on each call, so they need not fit in memory.
+TimeBlocks = Callable[[], Iterable[np.ndarray]]
 
 
-def settled(
-    split: Split, how: str, shares: tuple[float, float], given: tuple[bool, bool], few: bool = False
-) -> Split:
-    """With these defaults for the validation and test shares. A part `given` as a file has none."""
-    asked = (split.validation_share, split.test_share)
-    usual = (0.0 if few else shares[0], shares[1])
-    validation, test = (
-        0.0 if file else default if own is None else own
-        for own, default, file in zip(asked, usual, given, strict=True)
+def resolve_split(asked: Split, default: Split, *, has_validation: bool, has_test: bool) -> Split:
+    """Fills in from `default` what the user left open.
+
+    A split that the user gave as a dataset of its own takes no share of the rows.
+    """
+    if asked.time and asked.split not in (None, "time"):
+        raise DataError(f"{option('time')} is for {option('split', 'time')}, not {asked.split}")
+
+    def share(asked_share: float | None, default_share: float | None) -> float | None:
+        return default_share if asked_share is None else asked_share
+
+    return Split(
+        split=asked.split or ("time" if asked.time else default.split),
+        time=asked.time,
+        test_share=0.0 if has_test else share(asked.test_share, default.test_share),
+        validation_share=(
+            0.0 if has_validation else share(asked.validation_share, default.validation_share)
+        ),
     )
-    if split.time and split.split not in (None, "time"):
-        raise DataError(f"{option('time')} is for {option('split', 'time')}, not {split.split}")
-    return Split(split.split or ("time" if split.time else how), split.time, test, validation)
 
 
-def assign(count: int, split: Split, seed: int, times: Times | None = None) -> np.ndarray:
-    """Each row's part, in a byte. Rows of one time stay in one part."""
-    test, validation = split.test_share or 0, split.validation_share or 0
-    parts = np.full(count, TRAINING, np.uint8)
-    known = count - round(count * test)
-    trained = known - round(known * validation)
+def assign_splits(
+    row_count: int, split: Split, seed: int, times: TimeBlocks | None = None
+) -> np.ndarray:
+    """Returns TRAINING, VALIDATION or TEST for each row, in one byte each."""
+    test_share, validation_share = split.test_share or 0, split.validation_share or 0
+    test_start = row_count - round(row_count * test_share)
+    validation_start = test_start - round(test_start * validation_share)
     if times is not None:
-        return _by_time(parts, times, [trained, known])
-    if split.split != "random":
-        parts[known:] = TEST
+        return _assign_by_time(row_count, times, validation_start, test_start)
+    splits = np.full(row_count, TRAINING, np.uint8)
+    if split.split == "random":
+        _hold_out_at_random(splits, validation_share, test_share, seed)
+        return splits
+    splits[test_start:] = TEST
     if split.split == "time":
-        parts[trained:known] = VALIDATION
-        return parts
-    generator, shuffled = (
-        np.random.default_rng(seed),
-        parts[: count if split.split == "random" else known],
-    )
-    for run in np.split(shuffled, range(RUN, len(shuffled), RUN)):
-        order = generator.permutation(len(run))
-        tested = round(len(run) * test) if split.split == "random" else 0
-        validated = round((len(run) - tested) * validation)
-        run[order[:validated]], run[order[validated:][:tested]] = VALIDATION, TEST
-    return parts
+        splits[validation_start:test_start] = VALIDATION
+    else:
+        _hold_out_at_random(splits[:test_start], validation_share, 0, seed)
+    return splits
 
 
-def _by_time(parts: np.ndarray, times: Times, ends: list[int]) -> np.ndarray:
-    step, done = -(-len(parts) // RUN), 0
+def _hold_out_at_random(
+    splits: np.ndarray, validation_share: float, test_share: float, seed: int
+) -> None:
+    """Marks random elements of `splits` as VALIDATION and TEST, in place."""
+    generator = np.random.default_rng(seed)
+    for start in range(0, len(splits), SHUFFLE_ROWS):
+        block = splits[start : start + SHUFFLE_ROWS]
+        order = generator.permutation(len(block))
+        test_count = round(len(block) * test_share)
+        validation_count = round((len(block) - test_count) * validation_share)
+        block[order[:validation_count]] = VALIDATION
+        block[order[validation_count : validation_count + test_count]] = TEST
+
+
+def _assign_by_time(
+    row_count: int, times: TimeBlocks, validation_start: int, test_start: int
+) -> np.ndarray:
+    """Splits at the times that have these two ranks. Rows of one time stay in one split."""
+    step = ceil_div(row_count, MAX_SAMPLED_TIMES)
     sample = np.sort(np.concatenate([block[::step].copy() for block in times()]))
-    limits = np.append(sample, np.inf)[[end * len(sample) // len(parts) for end in ends]]
-    if limits[0] <= sample[0] or (ends[0] < ends[1] and limits[0] == limits[1]):
+    ranks = [start * len(sample) // row_count for start in (validation_start, test_start)]
+    validation_time, test_time = np.append(sample, np.inf)[ranks]
+    loses_training = validation_time <= sample[0]
+    loses_validation = validation_start < test_start and validation_time == test_time
+    if loses_training or loses_validation:
         raise DataError("too many rows have the same time for a split by it")
+    splits = np.empty(row_count, np.uint8)
+    start = 0
     for block in times():
-        parts[done : done + len(block)] = np.searchsorted(limits, block, side="right")
-        done += len(block)
-    return parts
+        boundaries_passed = np.searchsorted([validation_time, test_time], block, side="right")
+        splits[start : start + len(block)] = boundaries_passed
+        start += len(block)
+    return splits

@@ -7,8 +7,8 @@ import random
 
 import numpy as np
 
-from fastrec.data.io.dataset import Dataset
-from fastrec.data.io.source import Request
+from fastrec.data.io.dataset import read_dataset
+from fastrec.data.io.request import ReadRequest
 from fastrec.data.options import Columns, FileOptions, Split
 from fastrec.data.tabular.prepare import prepare, read_datasets
 
@@ -61,7 +61,7 @@ def uneven_rows(count=500):
 
 
 def parsed(data):
-    return Dataset(data, Request(["label"]))
+    return read_dataset(data, ReadRequest(["label"]))
 
 
 def options_for(group, options):

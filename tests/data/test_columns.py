@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from fastrec.data import DataError
-from fastrec.data.tabular.fields import EMPTY, FIRST_VALUE
+from fastrec.data.tabular.fields import FIRST_VALUE_ID, MISSING_ID
 from fastrec.train import train
 from tests.data.tables import contents, encoded, ids, labelled, save
 
@@ -50,8 +50,12 @@ def test_a_frequent_whole_number_has_an_id_and_any_other_its_bucket():
     data = encoded(labelled(x=counts), test, validation_share=0)
     (field,) = data.encoding.fields
     own, near, low, same, high, empty = ids(data.test)[:6, 0]
-    assert (own, empty, high) == (field.first_own_id, EMPTY, field.first_own_id - 1)
-    assert FIRST_VALUE == near < low == same < high
+    assert (own, empty, high) == (
+        field.first_vocabulary_id,
+        MISSING_ID,
+        field.first_vocabulary_id - 1,
+    )
+    assert FIRST_VALUE_ID == near < low == same < high
 
 
 def test_counts_with_ids_of_their_own_keep_their_trend():
@@ -155,7 +159,9 @@ def test_unix_times_give_the_hour_if_the_labels_follow_it(per_second):
 
 
 def test_each_of_a_few_fractions_has_a_bucket():
-    assert encoded(labelled(stars=[n / 2 for n in range(1, 11)] * 30)).sizes == [FIRST_VALUE + 10]
+    assert encoded(labelled(stars=[n / 2 for n in range(1, 11)] * 30)).sizes == [
+        FIRST_VALUE_ID + 10
+    ]
 
 
 def test_an_object_gives_its_members(tmp_path):
@@ -190,7 +196,7 @@ def test_times_give_the_hour_and_the_weekday():
     for column in (times, times.astype(str), pd.Series(times).dt.tz_localize("UTC")):
         data = encoded(labelled(when=column), split="time")
         assert [kind for _, kind in fields(data)] == ["numeric", "hour of day", "day of week"]
-        _, hours, days = ids(data.test).T - FIRST_VALUE
+        _, hours, days = ids(data.test).T - FIRST_VALUE_ID
         assert hours.tolist() == pd.DatetimeIndex(times[800:]).hour.tolist()
         assert ((days + 3) % 7).tolist() == pd.DatetimeIndex(times[800:]).day_of_week.tolist()
 
@@ -251,7 +257,7 @@ def test_lists_are_split_however_they_are_written(write):
     data = encoded(labelled(tags=list(map(write, LISTS))), multi="tags", split="time")
     assert data.columns["tags"] == "lists of categories, 6 values"
     assert contents(data) == contents(encoded(labelled(tags=LISTS), split="time"))
-    assert ids(data.train)[:3].tolist() == [[7, 8, -1], [EMPTY, -1, -1], [3, -1, -1]]
+    assert ids(data.train)[:3].tolist() == [[7, 8, -1], [MISSING_ID, -1, -1], [3, -1, -1]]
 
 
 @pytest.mark.parametrize(
@@ -261,7 +267,7 @@ def test_the_list_separator_can_be_named(cell, separator):
     rows = labelled(tags=[cell] * 100)
     assert "2 values" in encoded(rows, multi="tags", list_separator=separator).columns["tags"]
     if separator != "/":
-        with pytest.raises(DataError, match="name what parts their values with list_separator="):
+        with pytest.raises(DataError, match="name their separator with list_separator="):
             encoded(rows, multi="tags")
     with pytest.raises(DataError, match="list_separator= is for columns that multi= names"):
         encoded(rows, list_separator=separator)

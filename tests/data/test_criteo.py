@@ -4,7 +4,7 @@ import random
 import pytest
 
 from fastrec.data import DataError
-from fastrec.data.tabular.fields import EMPTY, FIRST_VALUE, UNSEEN
+from fastrec.data.tabular.fields import FIRST_VALUE_ID, MISSING_ID, OOV_ID
 from tests.data.tables import contents, encoded, ids, save
 
 
@@ -30,7 +30,7 @@ def read(tmp_path, content, name="log.txt", **options):
 
 def test_categories_stay_text_and_counts_share_buckets(tmp_path):
     data = read(tmp_path, text_of(synthetic_rows()))
-    assert data.sizes[:26] == [FIRST_VALUE + 4] * 26  # 007 and 7 are two categories
+    assert data.sizes[:26] == [FIRST_VALUE_ID + 4] * 26  # 007 and 7 are two categories
     assert [field.kind for field in data.encoding.fields[26:]] == ["numeric"] * 13
     assert [len(part) for part in (data.train, data.validation, data.test)] == [216, 24, 60]
 
@@ -39,7 +39,7 @@ def test_the_vocabulary_sees_training_rows_alone(tmp_path):
     rows = synthetic_rows()
     for row in rows[240:]:
         row[14:16] = "late", ""
-    assert (ids(read(tmp_path, text_of(rows)).test)[:, :2] == [UNSEEN, EMPTY]).all()
+    assert (ids(read(tmp_path, text_of(rows)).test)[:, :2] == [OOV_ID, MISSING_ID]).all()
 
 
 def test_a_separate_test_file(tmp_path):

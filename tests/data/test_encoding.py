@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from fastrec.data import DataError
-from fastrec.data.rows import FileRows, windows
-from fastrec.data.tabular.fields import EMPTY, FIRST_VALUE, RARE, UNSEEN
+from fastrec.data.rows import windows
+from fastrec.data.storage.padded import PaddedFileRows
+from fastrec.data.tabular.fields import FIRST_VALUE_ID, MISSING_ID, OOV_ID, RARE_ID
 from tests.data.tables import columns, contents, encoded, ids, labelled, loaded, save, shop
 
 
@@ -78,17 +79,26 @@ def test_rare_unseen_and_empty_values_have_ids_of_their_own():
     seen = ["007"] * 10 + ["7"] * 10 + ["seldom"] * 9 + ["once"]
     test = labelled(word=["007", "7", "seldom", "once", "never", "", None, 7.0] * 20)
     data = encoded(labelled(word=seen), test, validation_share=0)
-    expected = [FIRST_VALUE, FIRST_VALUE + 1, RARE, UNSEEN, UNSEEN, EMPTY, EMPTY, FIRST_VALUE + 1]
+    expected = [
+        FIRST_VALUE_ID,
+        FIRST_VALUE_ID + 1,
+        RARE_ID,
+        OOV_ID,
+        OOV_ID,
+        MISSING_ID,
+        MISSING_ID,
+        FIRST_VALUE_ID + 1,
+    ]
     assert ids(data.test)[:8, 0].tolist() == expected
 
 
 def test_held_out_rows_shape_neither_vocabulary_nor_buckets():
     table = labelled(word=["early"] * 360 + ["late"] * 140, x=np.arange(500) + 0.5)
     data = encoded(table, split="time")
-    assert data.sizes[0] == FIRST_VALUE + 1
+    assert data.sizes[0] == FIRST_VALUE_ID + 1
     assert max(data.encoding.fields[1].edges) < 360
     for rows in (data.validation, data.test):
-        assert (ids(rows) == [UNSEEN, data.sizes[1] - 1]).all()
+        assert (ids(rows) == [OOV_ID, data.sizes[1] - 1]).all()
 
 
 def test_counts_are_summed_over_blocks():
@@ -96,7 +106,7 @@ def test_counts_are_summed_over_blocks():
     whole = contents(encoded(table, categorical="word"))
     with (
         mock.patch("fastrec.data.io.cells.BLOCK_ROWS", 99),
-        mock.patch("fastrec.data.tabular.vocabulary.LEAST_GATHERED", 10),
+        mock.patch("fastrec.data.tabular.vocabulary.counts.MIN_PENDING_KEYS", 40),
     ):
         assert contents(encoded(table, categorical="word")) == whole
 
@@ -130,15 +140,15 @@ def test_avazu_hours_become_cycles(tmp_path):
     cells = [[10**19 + n, n % 2, f"1410{21 + n // 24}{n % 24:02}", 0, *"abcd"] for n in range(240)]
     data = encoded(save(tmp_path / "train", [dict(zip(names, x, strict=True)) for x in cells]))
     assert (data.columns["id"], data.columns["hour"]) == ("ignored", "hour of day and day of week")
-    hours, days = ids(data.test)[:, 4:6].T - FIRST_VALUE
+    hours, days = ids(data.test)[:, 4:6].T - FIRST_VALUE_ID
     assert hours.tolist() == list(range(24)) * 2
     assert (days[24] - days[0]) % 7 == 1
 
 
 @pytest.mark.parametrize("count", [1, 127, 128, 20_000])
 def test_an_epoch_takes_every_row_once_and_can_start_anywhere(count):
-    rows = FileRows(2, False)
-    rows.append([np.arange(2 * count, dtype=np.int32).reshape(-1, 2), np.arange(count, dtype="f")])
+    rows = PaddedFileRows(2, weighted=False)
+    rows.append([np.arange(2 * count, dtype=np.int32).reshape(-1, 2)], np.arange(count, dtype="f"))
 
     def order(seed, start=0):
         with mock.patch("fastrec.data.rows.WINDOW", 4000):

@@ -27,7 +27,7 @@ TEXT = text_of(ROWS)
 
 @pytest.fixture(params=[1 << 24, 1000], ids=["whole", "in pieces"])
 def pieces(request):
-    with mock.patch("fastrec.data.io.text.PIECE", request.param):
+    with mock.patch("fastrec.data.io.text.CHUNK_CHARS", request.param):
         yield
 
 
@@ -146,7 +146,7 @@ def test_a_cut_off_download_and_an_endless_line_are_refused(tmp_path):
     with pytest.raises(DataError, match="cannot be read"):
         encoded(save(tmp_path / "a.csv.gz", FILES["a.csv.gz"][:-99]))
     with (
-        mock.patch("fastrec.data.io.text.LONGEST_LINE", 99),
+        mock.patch("fastrec.data.io.text.MAX_LINE_CHARS", 99),
         pytest.raises(DataError, match="line 3 is"),
     ):
         encoded(save(tmp_path / "a.csv", with_line(3, "x" * 200)))
@@ -162,7 +162,7 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, cells, separa
     rows = [{"label": "1"} | dict(zip("abcdef", row, strict=True)) for row in cells]
     path = save(tmp_path_factory.mktemp("csv") / "a.csv", text_of(rows, delimiter=separator))
     with (
-        mock.patch("fastrec.data.io.text.PIECE", piece),
+        mock.patch("fastrec.data.io.text.CHUNK_CHARS", piece),
         mock.patch("fastrec.data.io.text.HEAD_LINES", 1),
     ):
         table = parsed(path)

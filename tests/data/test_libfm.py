@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 
 from fastrec.data import DataError
-from fastrec.data.tabular.fields import EMPTY
+from fastrec.data.tabular.fields import MISSING_ID
 from fastrec.train import train
 from tests.data.tables import contents, encoded, loaded, save
 
@@ -21,7 +21,7 @@ def test_ranges_of_ids_become_fields(tmp_path):
     data = read(tmp_path, LINES)
     ids, values = loaded(data.train).inputs
     assert (data.encoding.cuts, data.encoding.widths) == ([10, 20], [1, 1, 1])
-    assert ids[:3].tolist() == [[3, 3, EMPTY], [4, 4, 3], [3, 4, 4]]
+    assert ids[:3].tolist() == [[3, 3, MISSING_ID], [4, 4, 3], [3, 4, 4]]
     size = ((2**2 + 1**2) / 2) ** 0.5  # of the values of id 11; those of id 10 are all alike
     expected = [[1, 1, 0], [1, 1 + math.log(2 / size), 1], [1, 1 / size, 1]]
     assert values[:3].numpy() == pytest.approx(np.array(expected))
@@ -41,7 +41,7 @@ def test_libffm_names_its_fields(tmp_path):
     data = read(tmp_path, ["1 0:5:1 10:5:0.5 10:6:0.25", "-1 2:5:1"] * 30)
     assert list(data.columns) == ["label", "field 0", "field 2", "field 10"]
     rows = loaded(data.train)
-    assert rows.inputs[0][:2].tolist() == [[3, EMPTY, 3, 4], [EMPTY, 3, EMPTY, -1]]
+    assert rows.inputs[0][:2].tolist() == [[3, MISSING_ID, 3, 4], [MISSING_ID, 3, MISSING_ID, -1]]
     assert rows.inputs[1][:2].tolist() == [[1, 0, 1, 1], [0, 1, 0, 0]]
     assert rows.targets[:2].tolist() == [1, 0]
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fastrec.data import DataError
-from fastrec.data.ragged import RaggedFileRows
+from fastrec.data.storage.ragged import RaggedFileRows
 from fastrec.nn import FieldEmbedding
 from fastrec.train import load, train
 from tests.data.tables import encoded, labelled, save, uneven_rows
@@ -31,7 +31,7 @@ def test_ragged_rows_train_and_score_as_padded_ones(tmp_path, kind, form):
     assert isinstance(encoded(data).train, RaggedFileRows)
     result = train(kind, data, **options)
     ragged = result.model.predict(data)
-    with mock.patch("fastrec.data.tabular.encode.PADDING_SLOTS", 10**6):
+    with mock.patch("fastrec.data.tabular.encode.layout.MAX_PADDING_SLOTS", 10**6):
         padded = train(kind, data, **options)
         assert ragged == pytest.approx(padded.model.predict(data), abs=1e-5)
     assert result.report["baseline"] == pytest.approx(padded.report["baseline"], abs=1e-4)

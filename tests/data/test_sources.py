@@ -173,7 +173,7 @@ def test_compression_is_told_by_content(tmp_path, clean, codec):
 @pytest.mark.parametrize("indent", [None, 2])
 def test_a_json_array(tmp_path, clean, indent, piece):
     text = json.dumps(ROWS, indent=indent)
-    with mock.patch("fastrec.data.io.text.PIECE", piece):
+    with mock.patch("fastrec.data.io.text.CHUNK_CHARS", piece):
         assert contents(encoded(save(tmp_path / "a.json", text))) == clean
         with pytest.raises(DataError, match="is cut off"):
             encoded(save(tmp_path / "a.json", text[:-1]))

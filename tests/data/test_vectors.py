@@ -14,7 +14,7 @@ import torch
 from smart_open.compression import compression_wrapper
 
 from fastrec.data import DataError
-from fastrec.data.io.vectors import stream_vectors
+from fastrec.data.io.formats.word_vectors import stream_vectors
 from fastrec.data.reviews.vectors import read_vectors
 from fastrec.data.reviews.words import Vocabulary
 

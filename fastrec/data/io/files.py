@@ -8,6 +8,7 @@ import re
 import shutil
 import sys
 import tempfile
+import urllib.parse
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +20,7 @@ from fastrec.data import DataError
 
 STANDARD_INPUT = Path("-")
 
-# The first bytes of each compressed format, and smart_open's name for it.
+# The magic bytes of each compressed format, and smart_open's name for it.
 _COMPRESSIONS = {
     rb"\x1f\x8b": ".gz",
     rb"BZh[1-9](1AY&SY|\x17rE8P)": ".bz2",
@@ -30,7 +31,7 @@ _COMPRESSIONS = {
 
 
 def find_files(name: str | os.PathLike) -> list[Path]:
-    """A file or pipe itself, the files in a folder, or those that match a pattern like `*.csv`."""
+    """Returns a file or pipe itself, a folder's files, or the matches of a glob like `*.csv`."""
     path = Path(name)
     if path.is_dir():
         # Spark and Hadoop leave markers and checksums, such as _SUCCESS, beside their parts.
@@ -52,15 +53,27 @@ def find_files(name: str | os.PathLike) -> list[Path]:
 
 
 def natural_order(name: object) -> str:
-    """A sort key that puts part-2 before part-10."""
+    """Returns a sort key that puts part-2 before part-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(name))
+
+
+def partition_values(given_path: Path, file: Path) -> dict[str, str]:
+    """Returns the columns in Hive-style subfolders of `given_path`, like `day=2024-01-31`."""
+    # A glob does not exist itself, so its root is the nearest folder that does.
+    root = next(path for path in (given_path, *given_path.parents) if path.exists())
+    values = {}
+    for subfolder in file.parent.parts[len(root.parts) :]:
+        name, equals_sign, value = urllib.parse.unquote(subfolder).partition("=")
+        if equals_sign:
+            values[name] = value.replace("__HIVE_DEFAULT_PARTITION__", "")
+    return values
 
 
 @contextlib.contextmanager
 def open_binary(path: Path) -> Iterator[IO[bytes]]:
-    """The file's content as a seekable stream. Its first bytes tell how it is compressed."""
+    """Opens a file as a seekable stream, decompressed as its magic bytes say."""
     with contextlib.ExitStack() as stack:
-        with _explained(path):
+        with _as_data_error(path):
             file = (
                 sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
             )
@@ -69,18 +82,20 @@ def open_binary(path: Path) -> Iterator[IO[bytes]]:
                 shutil.copyfileobj(file, copy)
                 file = copy
             file.seek(0)
-            start = file.read(10)
+            magic = file.read(10)
             file.seek(0)
-            if start.startswith(b"PK\x03\x04"):
-                file = stack.enter_context(_only_member(path, zipfile.ZipFile(file)))
+            if magic.startswith(b"PK\x03\x04"):
+                file = stack.enter_context(_open_only_member(path, zipfile.ZipFile(file)))
             for signature, compression in _COMPRESSIONS.items():
-                if re.match(signature, start):
+                if re.match(signature, magic):
                     file = stack.enter_context(compression_wrapper(file, "rb", compression))
-        yield io.BufferedReader(_ExplainedReader(path, file))
+        yield io.BufferedReader(_CheckedReader(path, file))
 
 
-def _only_member(path: Path, archive: zipfile.ZipFile) -> IO[bytes]:
-    names = [name for name in archive.namelist() if name[-1] != "/" and "__MACOSX" not in name]
+def _open_only_member(path: Path, archive: zipfile.ZipFile) -> IO[bytes]:
+    names = [
+        name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name
+    ]
     if "xl/workbook.xml" in names:
         raise DataError(f"{path} is an Excel workbook; save the sheet as CSV")
     if len(names) != 1:
@@ -89,7 +104,7 @@ def _only_member(path: Path, archive: zipfile.ZipFile) -> IO[bytes]:
 
 
 @contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _as_data_error(path: Path) -> Iterator[None]:
     try:
         yield
     except DataError:
@@ -98,7 +113,7 @@ def _explained(path: Path) -> Iterator[None]:
         raise DataError(f"{path} cannot be read: {error}") from None
 
 
-class _ExplainedReader(io.RawIOBase):
+class _CheckedReader(io.RawIOBase):
     """Raises `DataError` when a read fails, as it does on a download that was cut off."""
 
     def __init__(self, path: Path, file: Any) -> None:
@@ -111,9 +126,9 @@ class _ExplainedReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with _explained(self._path):
+        with _as_data_error(self._path):
             return self._file.readinto(buffer)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        with _explained(self._path):
+        with _as_data_error(self._path):
             return self._file.seek(offset, whence)

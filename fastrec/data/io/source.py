@@ -1,261 +1,187 @@
-"""Any file, frame or array as blocks of cells. A file's format is told from its content."""
+"""Detects the format of the data from its content, and dispatches to that format's reader."""
 
 import dataclasses
-import math
 import os
-import urllib.parse
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from typing import Any, NamedTuple
 
 from fastrec.data import DataError
-from fastrec.data.io import json_records, libfm, memory, parquet
 from fastrec.data.io.cells import Block, Cells, column_key, is_saved_index
-from fastrec.data.io.delimited import Piece, read_delimited
-from fastrec.data.io.files import find_files, open_binary
-from fastrec.data.io.header import Header, find_header
-from fastrec.data.io.names import ColumnNames
-from fastrec.data.io.text import Text, is_blank, open_text
-from fastrec.data.io.typed import Column, Converter, record_columns
+from fastrec.data.io.columns import ColumnSelector
+from fastrec.data.io.files import find_files, open_binary, partition_values
+from fastrec.data.io.formats import frames, json_records, libfm, parquet
+from fastrec.data.io.formats.delimited.header import Header
+from fastrec.data.io.formats.delimited.reader import DelimitedReader
+from fastrec.data.io.request import ReadRequest
+from fastrec.data.io.text import TextReader, open_text
+from fastrec.data.io.typed import CellConverter, TypedColumn
 from fastrec.data.messages import plural
-from fastrec.data.options import FileOptions, listed_names
-from fastrec.data.threads import in_threads, prefetched
+
+TABULAR = "tabular"  # every format with named columns, as opposed to `libfm.FORMATS`
 
 
 @dataclass(frozen=True)
-class Request:
-    """What the caller knows of the data, and wants from it. Columns are named by their keys."""
+class SourceInfo:
+    """What reading found out about a source, besides its cells."""
 
-    expected: Collection[str]  # the header is a line that has one of these
-    options: FileOptions = dataclasses.field(default_factory=FileOptions)
-    only_expected: bool = False  # whether to read no other columns
-    skipped: str | Sequence[str] = ()  # columns not to read, named as in an option
-    label: str = "label"  # the column that separate labels become
-    remembered: Sequence[Sequence[str]] = ()  # names that a file without a header may have
-    keep_empty_rows: bool = False  # so that each gets its score
-    sparse_format: str | None = None  # for a file that has no entries to show it
-    cuts: list[int] | None = None  # see `libfm.SparseReader`
-    nested_as_text: bool = False  # see `typed.Converter`
+    format: str  # `TABULAR`, or one of `libfm.FORMATS`
+    column_names: dict[str, str]  # by key, as written in the source
+    object_keys: set[str]  # the columns that hold nested objects
+    header: Header | None  # of the last delimited file
+    cuts: list[int] | None  # see `libfm.SparseReader`
+    matrix_width: int | None  # the number of columns of a sparse matrix
+    separate_label: str | None  # the key of the labels, if they were given apart from the data
+    notes: list[str]  # for the user
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the rows are weighted ids, as in libFM."""
+        return self.format in libfm.FORMATS
+
+    @property
+    def has_header_line(self) -> bool:
+        return self.header is not None and self.header.in_file
+
+
+class _FileLayout(NamedTuple):
+    path: Path
+    format: str
+    keys: set[str] | None  # None for JSON and libFM, which have no fixed columns
 
 
 class Source:
-    """Iterates over the blocks of `data`, and then tells what it was.
+    """One pass over the user's data. Call `blocks` once, and `info` when they are exhausted."""
 
-    `data` is a path, several paths, data in memory, or a pair of any of these and the labels.
-    """
-
-    def __init__(self, data: Any, request: Request) -> None:
-        self.request, self._labels = request, None
-        if isinstance(data, tuple) and len(data) == 2 and not _paths(data):
+    def __init__(self, data: Any, request: ReadRequest) -> None:
+        self.request = request
+        self._labels = None
+        if isinstance(data, tuple) and len(data) == 2 and not _as_paths(data):
             data, self._labels = data
-        self._data, self._paths = data, _paths(data)
+        self._data = data
+        self._paths = _as_paths(data)
         self.name = f"the {type(data).__name__}"
         if self._paths:
-            more = f" and {len(self._paths) - 1:,} more" if len(self._paths) > 1 else ""
-            self.name = f"{self._paths[0]}{more}"
-        self.names = ColumnNames(
-            self.name, request.expected, request.only_expected, request.skipped
+            others = len(self._paths) - 1
+            self.name = f"{self._paths[0]} and {others:,} more" if others else str(self._paths[0])
+        self._selector = ColumnSelector(self.name, request)
+        self._converter = CellConverter(self._selector, request.nested_as_text)
+        self._sparse_reader = libfm.SparseReader(self._selector, request.cuts)
+        self._format = TABULAR
+        self._header: Header | None = None
+        self._matrix_width: int | None = None
+        self._first_file: _FileLayout | None = None
+        self._notes: list[str] = []
+
+    def blocks(self) -> Iterator[Block]:
+        """Yields all rows of the data, in blocks that are not empty."""
+        blocks = self._read_paths() if self._paths else self._read_memory()
+        blocks = (block for block in blocks if len(block))
+        return blocks if self._labels is None else self._attach_labels(blocks)
+
+    def info(self) -> SourceInfo:
+        return SourceInfo(
+            format=self._format,
+            column_names=self._selector.names,
+            object_keys=self._selector.object_keys,
+            header=self._header,
+            cuts=self._sparse_reader.cuts,
+            matrix_width=self._matrix_width,
+            separate_label=None if self._labels is None else self.request.label,
+            notes=self._notes,
         )
-        self.format = "table"  # or one of `libfm.FORMATS`
-        self.header: Header | None = None  # of the last delimited file
-        self.matrix_width: int | None = None  # of a sparse matrix
-        self.notes: list[str] = []
-        self._converter = Converter(self.names, request.nested_as_text)
-        self._sparse = libfm.SparseReader(self.names, request.cuts)
-        self._given = request.options.columns and listed_names(request.options.columns)
-        self._first_part: tuple[Path, str, set[str] | None] | None = None
 
-    @property
-    def cuts(self) -> list[int] | None:
-        return self._sparse.cuts
+    def _read_memory(self) -> Iterator[Block]:
+        if hasattr(self._data, "tocsr"):  # a SciPy sparse matrix
+            self._format = "libfm"
+            self._matrix_width = self._data.shape[-1]
+            return self._sparse_reader.read_matrix(self._data, self.name)
+        batches = frames.read_frame(self._data, self.name, self.request)
+        return self._converter.to_blocks(self.name, batches)
 
-    @property
-    def has_separate_labels(self) -> bool:
-        return self._labels is not None
+    def _read_paths(self) -> Iterator[Block]:
+        for given_path in self._paths:
+            for path in find_files(given_path):
+                partition = {
+                    column_key(name): value
+                    for name, value in partition_values(given_path, path).items()
+                }
+                for block in self._read_file(path):
+                    yield self._attach_partition(block, partition)
 
-    def __iter__(self) -> Iterator[Block]:
-        blocks = self._files() if self._paths else self._memory()
-        blocks = (block for block in blocks if len(block.numbers))
-        return blocks if self._labels is None else self._with_labels(blocks, self._labels)
-
-    def _with_labels(self, blocks: Iterable[Block], labels: Any) -> Iterator[Block]:
-        labels = memory.one_column(labels)
-        done = 0
-        for block in blocks:
-            own = memory.sliced(labels, slice(done, done + len(block.numbers)))
-            done += len(block.numbers)
-            if done <= len(labels):
-                column = self._converter.cells([Column(self.request.label, own)])
-                yield dataclasses.replace(block, columns=block.columns | column)
-        if done != len(labels):
-            raise DataError(
-                f"{self.name} has {plural(done, 'row')}, but {plural(len(labels), 'label')}"
-            )
-
-    def _memory(self) -> Iterator[Block]:
-        if hasattr(self._data, "tocsr"):
-            self.format, self.matrix_width = "libfm", self._data.shape[-1]
-            return self._sparse.matrix_blocks(self._data, self.name)
-        names = [self._given] if self._given else self.request.remembered
-        batches = memory.read_memory(self._data, self.name, names, strict=bool(self._given))
-        return self._typed(self.name, batches)
-
-    def _typed(self, name: object, batches: Iterable[tuple[int, list[Column]]]) -> Iterator[Block]:
-        done = 0
-        for count, columns in batches:
-            yield Block(f"{name}: row", done + 1 + np.arange(count), self._converter.cells(columns))
-            done += count
-
-    def _files(self) -> Iterator[Block]:
-        for name in self._paths:
-            for path in find_files(name):
-                partition = _partition(name, path)
-                for block in self._file(path):
-                    count, values = len(block.numbers), list(partition.values())
-                    places = self.names.select(partition)
-                    own = {key: Cells.repeated(values[at], count) for key, at in places.items()}
-                    yield dataclasses.replace(block, columns=own | block.columns)
-
-    def _file(self, path: Path) -> Iterator[Block]:
+    def _read_file(self, path: Path) -> Iterator[Block]:
         with open_binary(path) as file:
-            if file.peek(4).startswith(parquet.SIGNATURE):  # type: ignore[attr-defined]
-                for block in self._typed(path, parquet.read_parquet(path, file, self.names)):
-                    self._expect_same_form(path, "table", block.columns)
+            if parquet.is_parquet(file):
+                batches = parquet.read_parquet(path, file, self._selector)
+                for block in self._converter.to_blocks(str(path), batches):
+                    self._check_layout(path, TABULAR, block.columns)
                     yield block
-                return
-            with open_text(path, file, self.request.options.encoding) as text:
-                yield from self._text(text)
+            else:
+                with open_text(path, file, self.request.options.encoding) as text:
+                    yield from self._read_text(text)
 
-    def _text(self, text: Text) -> Iterator[Block]:
+    def _read_text(self, text: TextReader) -> Iterator[Block]:
         if not "".join(text.head).strip() and not self.request.sparse_format:
             return
         if json_records.is_json(text):
-            self._expect_same_form(text.path, "table", None)
-            yield from self._json(text)
-        elif not self._given and (found := libfm.find_format(text, self.request.sparse_format)):
-            self._expect_same_form(text.path, found, None)
-            yield from self._sparse.text_blocks(text, found)
-        else:
-            yield from self._delimited(text)
+            self._check_layout(text.path, TABULAR, None)
+            yield from json_records.read_json(text, self._converter)
+            return
+        if not self.request.given_names:
+            sparse_format = libfm.detect_format(text, default=self.request.sparse_format)
+            if sparse_format:
+                self._check_layout(text.path, sparse_format, None)
+                yield from self._sparse_reader.read_text(text, sparse_format)
+                return
+        reader = DelimitedReader(text, self.request, self._selector)
+        self._header = reader.header
+        self._check_layout(text.path, TABULAR, reader.positions)
+        yield from reader.blocks()
+        self._notes += reader.notes()
 
-    def _expect_same_form(
-        self, path: Path, file_format: str, columns: Iterable[str] | None
-    ) -> None:
-        """Refuses a part that does not fit the first. JSON and libFM have no fixed `columns`."""
-        keys = None if columns is None else {x for x in columns if not is_saved_index(x)}
-        self.format = file_format
-        self._first_part = self._first_part or (path, file_format, keys)
-        first, first_format, first_keys = self._first_part
-        if file_format != first_format:
-            raise DataError(f"{path} is a {file_format} file, but {first} is a {first_format} file")
-        if keys is not None and first_keys is not None and keys != first_keys:
-            differing = ", ".join(sorted(keys ^ first_keys))[:400]
-            raise DataError(f"{path} and {first} do not both have the columns {differing}")
-
-    def _json(self, text: Text) -> Iterator[Block]:
-        is_array, done = json_records.is_array(text), 0
-        for lines, records in json_records.read_records(text, self.request.nested_as_text):
-            try:
-                columns = self._converter.cells(record_columns(records))
-            except RecursionError:
-                raise DataError(f"{text.path} has objects or lists nested too deeply") from None
-            for key, cells in columns.items():
-                if cells.declared == "string":  # JSON has no column types, and numbers come quoted
-                    columns[key] = dataclasses.replace(cells, declared="")
-            if is_array:  # which may all be on one line
-                yield Block(f"{text.path}: object", done + 1 + np.arange(len(records)), columns)
-            else:
-                yield Block(f"{text.path}: line", np.array(lines), columns)
-            done += len(records)
-
-    def _delimited(self, text: Text) -> Iterator[Block]:
-        request = self.request
-        header = self.header = find_header(text, request.expected, self._given, request.remembered)
-        places = self.names.select(header.names)
-        self._expect_same_form(text.path, "table", places)
-        if titles := sum(any(map(str.isalnum, line)) for line in text.head[: header.titles]):
-            above = f"{plural(titles, 'line')} above line {header.titles + 1}"
-            self.notes.append(f"{text.path}: {above} taken as a title")
-        if request.remembered and not header.written and not self._given:
-            self.notes.append(
-                f"{text.path}: read without a header, as {','.join(header.names)[:200]}"
+    def _check_layout(self, path: Path, file_format: str, columns: Iterable[str] | None) -> None:
+        """Records a file's format, and raises if that or its columns differ from the first's."""
+        keys = None if columns is None else {key for key in columns if not is_saved_index(key)}
+        self._format = file_format
+        if self._first_file is None:
+            self._first_file = _FileLayout(path, file_format, keys)
+        first = self._first_file
+        if file_format != first.format:
+            raise DataError(
+                f"{path} is a {file_format} file, but {first.path} is a {first.format} file"
             )
-        for _ in range(header.titles + header.written):
-            text.readline()
-        skipped = kept_empty = 0
-        for lines, piece in prefetched(read_delimited(text, header.separator, len(header.names))):
-            columns = [piece.columns[place] for place in places.values()]
-            found = dict(zip(places, in_threads(Cells.of, columns, len(lines)), strict=True))
-            read = dict(zip(places.values(), found.values(), strict=True))
-            empty = _rows_equal_to([""] * len(header.names), piece, read)
-            is_row = np.ones(len(lines), bool)
-            is_row[empty] = self._are_rows(piece, lines[empty] - lines[0])
-            is_row[_repeated_headers(header, piece, read)] = False
-            kept_empty += int(is_row[empty].sum())
-            if not is_row.all():
-                skipped += int((~is_row).sum())
-                found = {key: Cells(own.texts, own.codes[is_row]) for key, own in found.items()}
-            yield Block(f"{text.path}: line", lines[is_row], found)
-        if skipped:
-            self.notes.append(f"{text.path}: skipped {plural(skipped, 'line')} without data")
-        if kept_empty:
-            self.notes.append(f"{text.path}: scored {plural(kept_empty, 'row')} of empty cells")
+        if keys is not None and first.keys is not None and keys != first.keys:
+            differing = ", ".join(sorted(keys ^ first.keys))[:400]
+            raise DataError(f"{path} and {first.path} do not both have the columns {differing}")
 
-    def _are_rows(self, piece: Piece, empty_lines: np.ndarray) -> bool | list[bool]:
-        """A blank line is no row, unless the file has one column. Separators alone are a row of
-        empty cells, which only scoring has a use for."""
-        if not self.request.keep_empty_rows or len(piece.columns) == 1 or not len(empty_lines):
-            return self.request.keep_empty_rows
-        written = piece.text.split("\n")
-        return [not is_blank(written[line]) for line in empty_lines]
+    def _attach_partition(self, block: Block, partition: dict[str, str]) -> Block:
+        """Adds a constant column for each partition value, unless the file has that column."""
+        values = list(partition.values())
+        columns = {
+            key: Cells.constant(values[position], len(block))
+            for key, position in self._selector.select(partition).items()
+        }
+        return dataclasses.replace(block, columns=columns | block.columns)
 
-
-def _repeated_headers(header: Header, piece: Piece, read: dict[int, Cells]) -> np.ndarray:
-    """The rows that are the header again, as in files that were joined end to end."""
-    if header.written and len(header.names) > 1 and any(map(str.isalpha, "".join(header.names))):
-        return _rows_equal_to(header.names, piece, read)
-    return np.zeros(0, np.int64)
+    def _attach_labels(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Adds the labels that were given apart from the data, as a column."""
+        labels = frames.as_label_sequence(self._labels)
+        row_count = 0
+        for block in blocks:
+            block_labels = frames.slice_rows(labels, slice(row_count, row_count + len(block)))
+            row_count += len(block)
+            if row_count <= len(labels):  # otherwise the rows are only counted, for the error
+                column = self._converter.to_cells([TypedColumn(self.request.label, block_labels)])
+                yield dataclasses.replace(block, columns=block.columns | column)
+        if row_count != len(labels):
+            raise DataError(
+                f"{self.name} has {plural(row_count, 'row')}, but {plural(len(labels), 'label')}"
+            )
 
 
-def _rows_equal_to(row: list[str], piece: Piece, read: dict[int, Cells]) -> np.ndarray:
-    """The rows with just these cells. The columns that are `read` are quicker to search."""
-
-    def equal(texts: pa.Array, cell: str) -> np.ndarray:
-        return np.asarray(pc.equal(pc.utf8_trim(texts, " \t\ufeff"), cell))
-
-    rows = np.arange(len(piece.columns[0]))
-    for place in sorted(
-        range(len(row)), key=lambda x: len(read[x].texts) if x in read else math.inf
-    ):
-        if place in read:
-            found = equal(read[place].texts, row[place])
-            rows = rows[found[read[place].codes[rows]]] if found.any() else rows[:0]
-        else:
-            rows = rows[equal(piece.columns[place].take(rows), row[place])]
-        if not len(rows):
-            break
-    return rows
-
-
-def _paths(data: Any) -> list[Path]:
-    """The paths that `data` is, or none if it is something else."""
+def _as_paths(data: Any) -> list[Path]:
+    """Returns the paths that `data` consists of, or an empty list if it is something else."""
     items = data if isinstance(data, list | tuple) else [data]
     are_paths = all(isinstance(item, str | os.PathLike) for item in items)
     return list(map(Path, items)) if are_paths else []
-
-
-def _partition(name: Path, file: Path) -> dict[str, str]:
-    """Spark and Hive keep some columns in the names of subfolders, like `day=2024-01-31`."""
-    folder = next(path for path in (name, *name.parents) if path.exists())  # above a pattern
-    subfolders = file.parts[len(folder.parts) : -1]
-    pairs = (urllib.parse.unquote(subfolder).partition("=") for subfolder in subfolders)
-    return {
-        column_key(key): value.replace("__HIVE_DEFAULT_PARTITION__", "")
-        for key, sign, value in pairs
-        if sign
-    }

@@ -1,4 +1,4 @@
-"""A text file in pieces that end where a line does."""
+"""Decodes a text file, and reads it in large chunks that end where a line does."""
 
 import contextlib
 import io
@@ -9,46 +9,50 @@ from typing import IO
 from fastrec.data import DataError
 from fastrec.data.messages import option
 
-PIECE = 1 << 24  # characters at a time
-_READ_SIZE = 1 << 18  # characters that are decoded at a time, so that they stay in the cache
-LONGEST_LINE = 1 << 24
-HEAD_LINES = 50  # which show the format, and in which the header must come
+CHUNK_CHARS = 1 << 24
+MAX_LINE_CHARS = 1 << 24
+HEAD_LINES = 50  # the format is detected from these, and the header must be among them
+_DECODE_CHARS = 1 << 18  # decoded at a time, so that they stay in the cache
 
 
-class Text:
-    """Every kind of line end arrives as `\\n`.
-
-    `head` has the first lines, which are still to be read. `line` is the number of the next line.
-    """
+class TextReader:
+    """Reads a text file and counts its lines. Every kind of line end arrives as `\\n`."""
 
     def __init__(self, path: Path, file: IO[str]) -> None:
-        self.path, self._file, self.line = path, file, 1
-        self.head: list[str] = []
-        while len(self.head) < HEAD_LINES and (line := file.readline(LONGEST_LINE)):
+        self.path = path
+        self.line_number = 1  # of the next line to be read
+        self.head: list[str] = []  # a look ahead at the first lines, which consumes none
+        while len(self.head) < HEAD_LINES and (line := file.readline(MAX_LINE_CHARS)):
             self.head.append(line if self.head else line.removeprefix("\ufeff"))
             if not line.endswith("\n"):
                 break
-        self._ahead = io.StringIO("".join(self.head))
+        self._unread_head = io.StringIO("".join(self.head))
+        self._file = file
 
     def read(self, size: int | None = None) -> str:
-        """About `size` characters, up to the end of a line if that is not too far."""
-        whole, rest = divmod(size or PIECE, _READ_SIZE)
-        parts = [self._ahead.read(), *map(self._file.read, [_READ_SIZE] * whole + [rest])]
-        parts = list(filter(None, parts))
+        """Reads about `size` characters, and on to the end of the line if that is not too far."""
+        full_reads, remainder = divmod(size or CHUNK_CHARS, _DECODE_CHARS)
+        parts = [self._unread_head.read()]
+        parts += [self._file.read(_DECODE_CHARS) for _ in range(full_reads)]
+        parts.append(self._file.read(remainder))
+        parts = [part for part in parts if part]
         if parts and not parts[-1].endswith("\n"):
-            parts[-1] += self._file.readline(LONGEST_LINE)
-        piece = "".join(parts)
-        self.line += piece.count("\n") + (piece[-1:] not in ("", "\n"))
-        return piece
+            parts[-1] += self._file.readline(MAX_LINE_CHARS)
+        chunk = "".join(parts)
+        self.line_number += chunk.count("\n")
+        if chunk and not chunk.endswith("\n"):
+            self.line_number += 1
+        return chunk
 
     def readline(self) -> str:
-        line = self._ahead.readline() or self._file.readline(LONGEST_LINE)
-        self._check_length(line, self.line)
-        self.line += bool(line)
+        line = self._unread_head.readline() or self._file.readline(MAX_LINE_CHARS)
+        self._check_length(line, self.line_number)
+        if line:
+            self.line_number += 1
         return line
 
-    def through_next_filled_line(self) -> str:
-        """The lines up to the next that is not blank; or nothing, if all the rest are blank."""
+    def read_through_nonblank_line(self) -> str:
+        """Reads up to and including the next line that is not blank. Returns "" if none is left."""
         lines = []
         while line := self.readline():
             lines.append(line)
@@ -56,52 +60,54 @@ class Text:
                 return "".join(lines)
         return ""
 
-    def pieces(self, size: int | None = None) -> Iterator[tuple[int, str]]:
-        """Each piece with the number of its first line, and without its last line end.
+    def chunks(self, size: int | None = None) -> Iterator[tuple[int, str]]:
+        """Yields the number of each chunk's first line, and its text without the last line end.
 
         Blank lines at the end of the file are left out.
         """
         for number, line in enumerate(self.head, 1):
             self._check_length(line, number)
         while True:
-            first, piece = self.line, self.read(size)
-            if not piece:
+            first_line = self.line_number
+            chunk = self.read(size)
+            if not chunk:
                 return
-            self._check_length(last_line(piece), self.line - 1)
-            if is_blank(last_line(piece)):
-                more = self.through_next_filled_line()
-                piece = piece + more if more else piece.rstrip(" \n")
-            if piece:
-                yield first, piece.removesuffix("\n")
+            self._check_length(last_line(chunk), self.line_number - 1)
+            if is_blank(last_line(chunk)):
+                more = self.read_through_nonblank_line()
+                chunk = chunk + more if more else chunk.rstrip(" \n")
+            if chunk:
+                yield first_line, chunk.removesuffix("\n")
 
-    def error(self, line: int, problem: str) -> DataError:
-        return DataError(f"{self.path}: line {line} {problem}")
+    def line_error(self, line_number: int, problem: str) -> DataError:
+        return DataError(f"{self.path}: line {line_number} {problem}")
 
-    def _check_length(self, line: str, number: int) -> None:
-        if len(line) >= LONGEST_LINE:
-            raise self.error(number, f"is over {LONGEST_LINE:,} characters long")
+    def _check_length(self, line: str, line_number: int) -> None:
+        if len(line) >= MAX_LINE_CHARS:
+            raise self.line_error(line_number, f"is over {MAX_LINE_CHARS:,} characters long")
 
 
 def is_blank(line: str) -> bool:
-    """Tabs are not blank, since they may separate empty cells."""
+    """Tells whether the line has only spaces. Tabs count, since they may separate empty cells."""
     return not line.strip(" \n")
 
 
-def last_line(piece: str) -> str:
-    return piece[piece.rfind("\n", 0, -1) + 1 :]
+def last_line(chunk: str) -> str:
+    return chunk[chunk.rfind("\n", 0, -1) + 1 :]
 
 
 @contextlib.contextmanager
-def open_text(path: Path, file: IO[bytes], encoding: str | None) -> Iterator[Text]:
+def open_text(path: Path, file: IO[bytes], encoding: str | None) -> Iterator[TextReader]:
+    """Decodes `file`, and turns a decoding error within the `with` block into a `DataError`."""
     encoding = encoding or "UTF-8"
-    wrong = DataError(
+    wrong_encoding = DataError(
         f"{path} is not text in {encoding}; name its encoding with {option('encoding')}, such as "
         "cp1252 or utf-16"
     )
     try:
-        text = Text(path, io.TextIOWrapper(file, encoding=encoding))
+        text = TextReader(path, io.TextIOWrapper(file, encoding=encoding))
         if text.head and "\0" in text.head[0]:
-            raise wrong
+            raise wrong_encoding
         yield text
     except UnicodeError:
-        raise wrong from None
+        raise wrong_encoding from None

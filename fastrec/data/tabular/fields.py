@@ -1,55 +1,48 @@
-"""How columns become ids and targets. This is the part of the data that a saved model holds."""
+"""The `Encoding`: how columns become ids and targets. It is the part of the data a model saves.
+
+A column gives one or more fields, and each field has its own range of ids, in this order:
+
+    out of vocabulary, rare, missing | quantile buckets | placeholders | frequent values
+
+The attributes' names are keys in a saved model. This module can be imported without Arrow.
+"""
 
 import dataclasses
 import functools
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-from fastrec.data.messages import plural
-from fastrec.data.packed import unpack
+from fastrec.data.parsing.rules import Label, ParseRules
+from fastrec.data.utils.arrays import from_buffers
 
-# Every field's first ids. A value that training saw just once counts as unseen, which it would be
-# but for its own row: so the unseen id is trained on cases like those that it will meet.
-UNSEEN, RARE, EMPTY, FIRST_VALUE = range(4)
-CYCLES = {"hour of day": 24, "day of week": 7}
-USUAL_MIN_COUNT = 10
+# A value that training saw just once also gets the out-of-vocabulary id, as it would but for its
+# own row. That id's embedding is thus trained on cases like those that it meets in scoring.
+OOV_ID = 0
+RARE_ID = 1  # a value seen at least twice, but fewer than `min_count` times
+MISSING_ID = 2
+FIRST_VALUE_ID = 3
 
-# - categorical: a frequent value has an id of its own, and any other is rare or unseen.
-# - numeric: a value has the id of its bucket.
-# - discrete: a frequent value has an id of its own, and any other that of its bucket.
+DEFAULT_MIN_COUNT = 10
+
+# - categorical: a frequent value has an id of its own, and any other is rare or out of vocabulary.
+# - numeric: a value has the id of its quantile bucket.
+# - discrete: a frequent value has an id of its own, and any other that of its quantile bucket.
 # - entries: as categorical, but each entry has a weight, as in libFM.
-Kind = Literal["categorical", "numeric", "discrete", "entries", "hour of day", "day of week"]
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How a column's text becomes values. Training decides this, and scoring follows it."""
-
-    content: Literal["text", "numbers", "times", "avazu hours"] = "text"
-    separator: str | None = None  # between the values of a list; None if cells are no lists
-    # What training showed of how numbers and dates are written; empty where it showed nothing.
-    decimal: str = ""
-    thousands: str = ""
-    date_order: str = ""
-    assumed_decimal: bool = False  # all were like 8.123, so a later 8123 is refused
-    placeholders: list[str] = field(default_factory=list)  # words like "unknown" among numbers
-    placeholders_have_ids: bool = False  # otherwise they count as empty cells
-    truths: bool = False  # the categories are true and false, however they are spelled
-    verbatim: list[str] = field(default_factory=list)  # texts whose spelling is not evened out
-    ids: bool = False  # numbers are ids, so one that a float has rounded is refused
-    # Training had only numbers or dates. So an ambiguous category is refused, as is a word among
-    # numbers; otherwise each is a category like any other.
-    strict: bool = False
-    spelling: int = 2  # the format version whose rules even out a category's spelling
+# - hour of day, day of week: a time has the id of its place in that cycle.
+FieldKind = Literal["categorical", "numeric", "discrete", "entries", "hour of day", "day of week"]
+CYCLE_LENGTHS: dict[FieldKind, int] = {"hour of day": 24, "day of week": 7}
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The values that training has seen: packed, with each one's id and how often it came.
+    """The values that training has seen, with each one's id and count.
 
-    Those that came just once are last. They are only kept so that later counts can add to theirs.
+    `text` and `offsets` hold the values as `StringBuffers`. Those seen just once come last, with
+    `OOV_ID`. They are only kept so that later training can add to their counts.
     """
 
     text: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
@@ -57,24 +50,29 @@ class Vocabulary:
     ids: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
     counts: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
-    def share(self, chosen: np.ndarray) -> float:
-        """Of the training cells, those with the `chosen` values."""
-        return float(self.counts[chosen].sum() / max(1, self.counts.sum()))
+    def keys(self) -> Any:
+        """Returns the values as an Arrow array of strings."""
+        return from_buffers(self.text, self.offsets)
+
+    def coverage(self, mask: np.ndarray) -> float:
+        """Returns the share of the training cells that hold one of the marked values."""
+        return float(self.counts[mask].sum() / max(1, self.counts.sum()))
 
 
 @dataclass(frozen=True)
 class Field:
-    """One range of ids, made from one column: its buckets, placeholders and frequent values."""
+    """One range of ids, made from one column."""
 
     column: str
-    kind: Kind
-    reading: Reading = field(default_factory=Reading)
-    edges: list[float] = field(default_factory=list)  # between the buckets
-    position: int | None = None  # in a vector, each of whose numbers is a field
+    kind: FieldKind
+    reading: ParseRules = field(default_factory=ParseRules)
+    edges: list[float] = field(default_factory=list)  # the boundaries of the quantile buckets
+    position: int | None = None  # its index in a vector column, which has a field for each number
     pooled: bool = False  # shares the model's last field with other columns that are mostly empty
-    dormant: bool = False  # has no frequent value yet, so it is counted but always empty
+    # Has no frequent value yet. Its values are counted, but it always gives `MISSING_ID`.
+    dormant: bool = False
     per_second: int = 1  # how many of the column's units make a second, for an hour or weekday
-    min_count: int = USUAL_MIN_COUNT
+    min_count: int = DEFAULT_MIN_COUNT  # a value seen this often gets an id of its own
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     scales: np.ndarray | None = None  # by id, what an entry's weight is divided by
 
@@ -89,107 +87,106 @@ class Field:
         return is_split or self.kind == "entries"
 
     @property
-    def skips_empty_values(self) -> bool:
-        """Whether an empty value gives no entry. In format version 1's lists it gave one."""
+    def skips_missing(self) -> bool:
+        """Whether a missing value gives no entry. In a list of format version 1, it gives one."""
         return self.pooled or (self.is_list and self.reading.spelling > 1)
 
     @property
-    def first_own_id(self) -> int:
+    def first_placeholder_id(self) -> int:
+        return FIRST_VALUE_ID + len(self.edges) + 1
+
+    @property
+    def first_vocabulary_id(self) -> int:
         if self.kind not in ("numeric", "discrete"):
-            return FIRST_VALUE + CYCLES.get(self.kind, 0)
+            return FIRST_VALUE_ID + CYCLE_LENGTHS.get(self.kind, 0)
         placeholders = self.reading.placeholders if self.reading.placeholders_have_ids else []
-        return FIRST_VALUE + len(self.edges) + 1 + len(placeholders)
+        return self.first_placeholder_id + len(placeholders)
 
     @functools.cached_property
     def size(self) -> int:
-        return max(self.first_own_id, int(self.vocabulary.ids.max(initial=0)) + 1)
+        """The number of ids."""
+        return max(self.first_vocabulary_id, int(self.vocabulary.ids.max(initial=0)) + 1)
 
-    def describe(self) -> str:
-        if self.dormant:
-            return f"no value comes {self.min_count} times in training"
-        own, ids = self.size - self.first_own_id, self.vocabulary.ids
-        values = plural(own, "value") if own else "no frequent value"
-        buckets = plural(len(self.edges) + 1, "bucket")
-        content = "numeric" if self.reading.content == "numbers" else "times"
-        if self.kind == "discrete" and self.vocabulary.share(ids >= FIRST_VALUE) >= 0.5:
-            content = "categorical" if content == "numeric" else content
-            return f"{content}, {values}, and {buckets} for other ones"
-        if self.kind in ("discrete", "numeric"):
-            frequent = f" and {plural(own, 'frequent value')}" if own else ""
-            return f"{'lists of numbers' if self.is_list else content}, {buckets}{frequent}"
-        content = "lists of categories" if self.is_list else "categorical"
-        rare = int((ids == RARE).sum())
-        described = f"{'weighted ids' if self.kind == 'entries' else content}, {values}"
-        return f"{described} and {plural(rare, 'rare one')}" if rare else described
+    @property
+    def dormancy_reason(self) -> str:
+        return f"no value comes {self.min_count} times in training"
 
 
-@dataclass(frozen=True)
-class Label:
-    column: str
-    task: str  # clicks or ratings
-    mean: float = 0.0  # of the training labels
-    spread: float = 1.0
-    classes: list[str] | None = None  # the names of no click and of a click, if they are not usual
-    reading: Reading = field(default_factory=lambda: Reading("numbers", decimal="."))
+def group_by_column(fields: Iterable[Field]) -> list[list[Field]]:
+    """Groups each column's fields. They are adjacent, and only the first can have a vocabulary."""
+    return [list(group) for _, group in itertools.groupby(fields, lambda field: field.column)]
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The model has a field for each of `fields`, except that the pooled ones share its last."""
+    """The label and the fields.
+
+    The model has a field for each of `fields`, except that the pooled ones, which come last, share
+    one. The schema stage makes `fields`, the vocabulary stage fills them, and the encode stage
+    measures `widths`.
+    """
 
     label: Label
     fields: list[Field]
-    widths: list[int]  # for each of the model's fields, its number of columns among the ids
-    cuts: list[int] | None = None  # between the fields of a libFM file
-    columns: list[str] | None = None  # those of a training file without a header
-    matrix_width: int | None = None  # of a sparse matrix that was trained on
-    empty_columns: list[str] = field(default_factory=list)  # which training left out
-    nested_as_text: bool = False  # see `io.typed.Converter`
+    widths: list[int]  # for each of the model's fields, its number of columns in the matrix of ids
+    cuts: list[int] | None = None  # the boundaries between the fields of a libFM file
+    columns: list[str] | None = None  # the names given to a training file without a header
+    matrix_width: int | None = None  # the number of columns of a sparse training matrix
+    empty_columns: list[str] = field(default_factory=list)  # left out, as they had no values
+    nested_as_text: bool = False  # see `io.typed.CellConverter`
 
     @property
     def sizes(self) -> list[int]:
         """The number of ids in each of the model's fields."""
-        pooled = sum(field.size for field in self.fields if field.pooled)
-        own = [field.size for field in self.fields if not field.pooled]
-        return [*own, pooled] if pooled else own
+        sizes = [field.size for field in self.fields if not field.pooled]
+        pooled_size = sum(field.size for field in self.fields if field.pooled)
+        return [*sizes, pooled_size] if pooled_size else sizes
 
     @property
     def is_weighted(self) -> bool:
-        """Whether the model takes values beside the ids."""
+        """Whether the model takes weights beside the ids."""
         return self.fields[0].kind == "entries"
 
     @property
     def mode(self) -> str:
-        """How the model pools a field's entries."""
+        """How the model pools a field's embeddings."""
         has_lists = any(field.is_list or field.pooled for field in self.fields)
         return "mean" if has_lists and not self.is_weighted else "sum"
 
     @property
     def source_format(self) -> str:
+        """The `io.source.SourceInfo.format` of the data that the model can score."""
         if not self.is_weighted:
-            return "table"
+            return "tabular"
         return "libffm" if self.cuts is None else "libfm"
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """As JSON, and arrays."""
-        fields, arrays = [], dict[str, np.ndarray]()
-        for number, own in enumerate(self.fields):
-            settings = {x.name: getattr(own, x.name) for x in dataclasses.fields(own)}
-            named = vars(settings.pop("vocabulary")) | {"scales": settings.pop("scales")}
-            arrays |= {f"{number}.{name}": x for name, x in named.items() if x is not None}
-            fields.append(settings | {"reading": vars(own.reading)})
-        return vars(self) | {"label": dataclasses.asdict(self.label), "fields": fields}, arrays
+        """Serialises the encoding, as a configuration for JSON and named arrays."""
+        field_configs, arrays = [], {}
+        for number, field_ in enumerate(self.fields):
+            config = {x.name: getattr(field_, x.name) for x in dataclasses.fields(Field)}
+            for name, array in vars(config.pop("vocabulary")).items():
+                arrays[f"{number}.{name}"] = array
+            scales = config.pop("scales")
+            if scales is not None:
+                arrays[f"{number}.scales"] = scales
+            field_configs.append(config | {"reading": vars(field_.reading)})
+        nested = {"label": dataclasses.asdict(self.label), "fields": field_configs}
+        return vars(self) | nested, arrays
 
     @classmethod
     def restored(cls, config: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Encoding":
-        def with_reading(settings: dict[str, Any]) -> dict[str, Any]:
-            return settings | {"reading": Reading(**settings["reading"])}
+        """Rebuilds an encoding from what `stored` returned."""
+
+        def with_rules(settings: dict[str, Any]) -> dict[str, Any]:
+            return settings | {"reading": ParseRules(**settings["reading"])}
 
         fields = []
         for number, settings in enumerate(config["fields"]):
-            parts = [arrays[f"{number}.{part.name}"] for part in dataclasses.fields(Vocabulary)]
-            vocabulary, scales = Vocabulary(*parts), arrays.get(f"{number}.scales")
-            unpack(vocabulary.text, vocabulary.offsets).validate(full=True)
-            fields.append(Field(**with_reading(settings), vocabulary=vocabulary, scales=scales))
-        parsed: dict[str, Any] = {"label": Label(**with_reading(config["label"])), "fields": fields}
-        return cls(**config | parsed)
+            names = [x.name for x in dataclasses.fields(Vocabulary)]
+            vocabulary = Vocabulary(**{name: arrays[f"{number}.{name}"] for name in names})
+            vocabulary.keys().validate(full=True)  # Arrow would trust damaged offsets
+            scales = arrays.get(f"{number}.scales")
+            fields.append(Field(**with_rules(settings), vocabulary=vocabulary, scales=scales))
+        nested: dict[str, Any] = {"label": Label(**with_rules(config["label"])), "fields": fields}
+        return cls(**config | nested)

@@ -1,50 +1,160 @@
-"""What a user is told about the data: how each column was read, and what may mislead."""
+"""Tells the user how each column was treated, and what may make the scores misleading."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
 
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.messages import option, plural
-from fastrec.data.tabular.encode import Part
-from fastrec.data.tabular.entries import by_column
-from fastrec.data.tabular.fields import CYCLES, Encoding, Field
+from fastrec.data.split import TEST, TRAINING, VALIDATION
+from fastrec.data.tabular.encode import EncodedSplit
+from fastrec.data.tabular.encode.overlap import find_overlap
+from fastrec.data.tabular.fields import (
+    CYCLE_LENGTHS,
+    FIRST_VALUE_ID,
+    RARE_ID,
+    Encoding,
+    Field,
+    group_by_column,
+)
+from fastrec.data.tabular.labelled import LabelledData
+from fastrec.data.tabular.splits import ClickData, Overlap
+
+HIGH_OOV_RATE = 0.2
 
 
-def describe_columns(
-    dataset: Dataset, encoding: Encoding, label: str, is_named: bool, time: str | None
-) -> dict[str, str]:
-    """How each column was treated, by its name as written."""
-    why = "" if is_named else f" (chosen by its name; {option('label')} names another)"
-    treated = {label: f"the label: {encoding.label.task}{why}"}
-    treated |= {fields[0].column: _describe(fields) for fields in by_column(encoding.fields)}
-    for key in dataset.names:
+def summarise(
+    data: LabelledData,
+    encoding: Encoding,
+    splits: list[EncodedSplit],
+    previous_ids: list[np.ndarray],
+    is_new: bool,
+) -> ClickData:
+    """Returns the encoded splits together with their report. A new encoding is from this data."""
+    notes = list(data.dataset.source.notes) if is_new else source_notes(data.dataset, encoding)
+    for dataset in data.held_out.values():
+        notes += source_notes(dataset, encoding)
+    scored = TEST if len(splits[TEST].rows) else VALIDATION
+    oov_rates: dict[str, float] = {}
+    overlap_finders: dict[str, Callable[[], Overlap]] = {}
+    for number, name in ((VALIDATION, "validation"), (TEST, "test")):
+        split = splits[number]
+        if not len(split.rows) or not (number == scored or number in data.held_out):
+            continue
+        # Validation rows choose the best epoch, so for the test they count as training rows.
+        trained_on = [earlier.hashes for earlier in splits[:number]]
+        overlap_finders[name] = functools.partial(find_overlap, split.hashes, trained_on)
+        oov_rates = high_oov_rates(data.dataset, split, encoding)
+        notes += oov_notes(f"the {name} rows", oov_rates)
+    return ClickData(
+        description=data.dataset.name,
+        encoding=encoding,
+        train=splits[TRAINING].rows,
+        validation=splits[VALIDATION].rows,
+        test=splits[TEST].rows,
+        columns=_describe_columns(data, encoding),
+        notes=notes,
+        before=previous_ids,
+        unseen=oov_rates,
+        find_repeats=overlap_finders,
+    )
+
+
+def source_notes(dataset: Dataset, encoding: Encoding) -> list[str]:
+    """Returns the readers' notes, and one on any libFM fields that the model does not have."""
+    notes = list(dataset.source.notes)
+    if dataset.source.is_sparse:
+        known = {encoding.label.column, *encoding.empty_columns}
+        known.update(field.column for field in encoding.fields)
+        extra = ", ".join(sorted(dataset.names.keys() - known))
+        if extra:
+            notes.append(f"{dataset.name}: not used, as the model lacks them: {extra[:400]}")
+    return notes
+
+
+def high_oov_rates(dataset: Dataset, split: EncodedSplit, encoding: Encoding) -> dict[str, float]:
+    """Returns the out-of-vocabulary rate of each column in which it is high, by the column's name.
+
+    New counts are to be expected, and fall back to their buckets. So a column of whole numbers is
+    left out unless it has far more new values than its training rows suggest.
+    """
+    rates = {}
+    for number, field in enumerate(encoding.fields):
+        rate = float(split.oov_counts[number] / max(1, split.lookup_counts[number]))
+        if rate < HIGH_OOV_RATE:
+            continue
+        vocabulary = field.vocabulary
+        expected = vocabulary.coverage(vocabulary.counts <= 2) if field.kind == "discrete" else 0
+        if rate >= expected + HIGH_OOV_RATE:
+            rates[dataset.names.get(field.column, field.column)] = rate
+    return rates
+
+
+def oov_notes(rows_name: str, rates: dict[str, float]) -> list[str]:
+    if not rates:
+        return []
+    listing = ", ".join(f"{name} {rate:.0%}" for name, rate in rates.items())
+    return [f"{rows_name}: many values are unseen in training: {listing[:1000]}"]
+
+
+def _describe_columns(data: LabelledData, encoding: Encoding) -> dict[str, str]:
+    """Describes how each column was treated, by its name as written."""
+    names = data.dataset.names
+    hint = "" if data.is_label_named else f" (chosen by its name; {option('label')} names another)"
+    described = {data.label_column: f"the label: {encoding.label.task}{hint}"}
+    for fields in group_by_column(encoding.fields):
+        described[fields[0].column] = _describe_column(fields)
+    for key in names:
+        if key in described:
+            continue
         if key in encoding.empty_columns:
-            treated.setdefault(key, "ignored: it had no values when the model was made")
-        treated.setdefault(key, "the time to split by" if key == time else "ignored")
-    return {dataset.names.get(key, key): how for key, how in treated.items()}
+            described[key] = "ignored: it had no values when the model was made"
+        else:
+            described[key] = "the time to split by" if key == data.time_column else "ignored"
+    return {names.get(key, key): description for key, description in described.items()}
 
 
-def _describe(fields: list[Field]) -> str:
+def _describe_column(fields: list[Field]) -> str:
     first = fields[0]
     if first.dormant:
-        return f"ignored: {first.describe()}"
+        return f"ignored: {first.dormancy_reason}"
+    parts = []
     if first.position is not None:
-        described = f"vectors of {plural(len(fields), 'number')}, each in buckets"
+        parts.append(f"vectors of {plural(len(fields), 'number')}, each in buckets")
     else:
-        cycles = " and ".join(field.kind for field in fields if field.kind in CYCLES)
-        parts = [field.describe() for field in fields if field.kind not in CYCLES]
-        trend = "its trend has a field too" if len(parts) > 1 else ""
-        described = "; ".join(filter(None, [*parts[:1], trend, cycles]))
-    if words := first.reading.placeholders:
-        what = (
-            "an id of its own for" if first.reading.placeholders_have_ids else "empty where it has"
+        value_fields = [field for field in fields if field.kind not in CYCLE_LENGTHS]
+        cycles = [field.kind for field in fields if field.kind in CYCLE_LENGTHS]
+        if value_fields:
+            parts.append(_describe_field(value_fields[0]))
+        if len(value_fields) > 1:
+            parts.append("its trend has a field too")
+        if cycles:
+            parts.append(" and ".join(cycles))
+    rules = first.reading
+    if rules.placeholders:
+        treatment = "an id of its own for" if rules.placeholders_have_ids else "empty where it has"
+        parts.append(f"{treatment} {' and '.join(map(repr, rules.placeholders))}")
+    if first.pooled:
+        parts.append("shares a field with other sparse columns")
+    return "; ".join(parts)
+
+
+def _describe_field(field: Field) -> str:
+    vocabulary = field.vocabulary
+    frequent = field.size - field.first_vocabulary_id
+    values = plural(frequent, "value") if frequent else "no frequent value"
+    if field.kind in ("categorical", "entries"):
+        content = "lists of categories" if field.is_list else "categorical"
+        description = f"{'weighted ids' if field.kind == 'entries' else content}, {values}"
+        rare = int((vocabulary.ids == RARE_ID).sum())
+        return f"{description} and {plural(rare, 'rare one')}" if rare else description
+    buckets = plural(len(field.edges) + 1, "bucket")
+    has_numbers = field.reading.content == "numbers"
+    if field.kind == "discrete" and vocabulary.coverage(vocabulary.ids >= FIRST_VALUE_ID) >= 0.5:
+        return (
+            f"{'categorical' if has_numbers else 'times'}, {values}, and {buckets} for other ones"
         )
-        described += f"; {what} {' and '.join(map(repr, words))}"
-    return described + ("; shares a field with other sparse columns" if first.pooled else "")
-
-
-def high_unseen_shares(dataset: Dataset, part: Part, encoding: Encoding) -> dict[str, float]:
-    shares = part.unseen_shares(encoding)
-    return {dataset.names.get(key, key): x for key, x in shares.items()}
-
-
-def unseen_notes(rows: str, shares: dict[str, float]) -> list[str]:
-    listing = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
-    return [f"{rows}: many values are unseen in training: {listing[:1000]}"] if shares else []
+    content = "numeric" if has_numbers else "times"
+    description = f"{'lists of numbers' if field.is_list else content}, {buckets}"
+    return f"{description} and {plural(frequent, 'frequent value')}" if frequent else description

@@ -1,4 +1,4 @@
-"""A dataset as ids and targets, in its three parts."""
+"""The result of `prepare`: the encoded splits. This module can be imported without Arrow."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,37 +8,42 @@ import numpy as np
 from fastrec.data.rows import AnyRows
 from fastrec.data.tabular.fields import Encoding
 
-NOTED_REPEATS_SHARE = 0.01  # from which on a user is told of them
+NOTED_REPEATS_SHARE = 0.01  # the user is told of a train/test overlap of at least this share
 
 
 @dataclass(frozen=True)
-class Repeats:
-    """How held-out rows overlap with the training rows."""
+class Overlap:
+    """How the rows of a held-out split overlap with the training rows."""
 
-    share: float  # of those that repeat a training row, label included
-    is_new: np.ndarray  # which have features that no training row has
+    share: float  # of the held-out rows that equal a training row, label included
+    is_new: np.ndarray  # marks the held-out rows whose features no training row has
 
-    def notes(self, part: str) -> list[str]:
-        note = (
-            f"{self.share:.0%} of the {part} rows repeat a training row; unless that is by chance, "
-            "their scores are too good"
-        )
-        return [note] if self.share >= NOTED_REPEATS_SHARE else []
+    def notes(self, split_name: str) -> list[str]:
+        if self.share < NOTED_REPEATS_SHARE:
+            return []
+        return [
+            f"{self.share:.0%} of the {split_name} rows repeat a training row; unless that is by "
+            "chance, their scores are too good"
+        ]
 
 
 @dataclass(frozen=True)
 class ClickData:
+    """Encoded training, validation and test rows, with clicks or ratings as their targets."""
+
     description: str
     encoding: Encoding
     train: AnyRows
     validation: AnyRows
     test: AnyRows
-    columns: dict[str, str] = field(default_factory=dict)  # how each was treated
+    columns: dict[str, str] = field(default_factory=dict)  # how each was treated, for the user
     notes: list[str] = field(default_factory=list)
-    before: list[np.ndarray] = field(default_factory=list)  # see `learning.learn_fields`
-    unseen: dict[str, float] = field(default_factory=dict)  # high shares in the scored rows
-    # By held-out part, "validation" or "test": what compares its rows with the training rows.
-    find_repeats: dict[str, Callable[[], Repeats]] = field(default_factory=dict)
+    # If a saved model's vocabularies grew: by field and id, the id that those values had before.
+    before: list[np.ndarray] = field(default_factory=list)
+    # By column, the out-of-vocabulary rate in the scored rows, where it is high.
+    unseen: dict[str, float] = field(default_factory=dict)
+    # By held-out split, "validation" or "test", a function that computes its overlap.
+    find_repeats: dict[str, Callable[[], Overlap]] = field(default_factory=dict)
 
     @property
     def sizes(self) -> list[int]:

@@ -1,35 +1,37 @@
-"""The checksum by which a run that format version 1 saved knows its data when it resumes."""
+"""Computes the data's checksum as format version 1 did, so that its checkpoints can resume."""
 
 import zlib
 
 import numpy as np
 import pyarrow as pa
 
-from fastrec.data.io.cells import Cells, dictionary_encoded
-from fastrec.data.io.dataset import Dataset, checksum
-from fastrec.data.packed import pack
-from fastrec.data.tabular.spelling import as_version_1
+from fastrec.data.io.cells import Cells
+from fastrec.data.io.dataset import Dataset
+from fastrec.data.parsing.categories import normalise_as_version_1
+from fastrec.data.utils.arrays import checksum, to_buffers
+from fastrec.data.utils.strings import dictionary_encode
 
 
 def digest(dataset: Dataset) -> int:
     total = 0
-    for block, span in enumerate(dataset.spans):
-        sums = []
-        for key in dataset.keys(block):
+    for block, block_rows in enumerate(dataset.block_rows):
+        checksums = []
+        for key in dataset.block_keys(block):
             cells = dataset.cells(block, key)
             if cells.weights is None and cells.rows is not None:
-                cells = _renumbered(cells.dense(span.stop - span.start))
-            elif cells.declared:
-                cells = _renumbered(cells)
-            rows = None if cells.rows is None else cells.rows.astype(np.int64)
+                cells = _renumber(cells.to_dense(block_rows.stop - block_rows.start))
+            elif cells.declared_type:
+                cells = _renumber(cells)
+            texts = to_buffers(normalise_as_version_1(cells.texts))
             codes = cells.codes.astype(np.min_scalar_type(len(cells.texts)))
-            own = checksum(*pack(as_version_1(cells.texts)), codes, rows, cells.weights)
-            sums.append((" ".join(dataset.names[key].split()).casefold(), own))
-        total = zlib.crc32(repr(sorted(sums)).encode(), total)
+            rows = None if cells.rows is None else cells.rows.astype(np.int64)
+            name = " ".join(dataset.names[key].split()).casefold()
+            checksums.append((name, checksum(*texts, codes, rows, cells.weights)))
+        total = zlib.crc32(repr(sorted(checksums)).encode(), total)
     return total
 
 
-def _renumbered(cells: Cells) -> Cells:
-    """Version 1 numbered the texts in the order in which they first came."""
-    used, codes = dictionary_encoded(pa.array(cells.codes))
+def _renumber(cells: Cells) -> Cells:
+    """Numbers the texts in order of first occurrence, as version 1 did."""
+    used, codes = dictionary_encode(pa.array(cells.codes))
     return Cells(cells.texts.take(used), codes)
