@@ -1,4 +1,4 @@
-"""Small synthetic tables, and ways to save and encode them."""
+"""Small synthetic datasets, and helpers that save and encode them."""
 
 import csv
 import dataclasses
@@ -14,49 +14,54 @@ from fastrec.data.tabular.prepare import prepare, read_datasets
 
 
 def shop(count=600, seed=0, users=("007", "7", "12e3", "12000", "Zoë, M.")):
-    """Columns of every kind. Some users click, and cheap things get clicked."""
-    draw, rows = random.Random(seed), []
+    """Returns records with columns of every type. Clicks depend on the user and the price."""
+    rng, rows = random.Random(seed), []
     for number in range(count):
-        user, price = draw.randrange(len(users)), round(draw.uniform(1, 99), 2)
+        user, price = rng.randrange(len(users)), round(rng.uniform(1, 99), 2)
         rows.append(
             {
-                "label": int(draw.random() < 0.1 + 0.6 * (user % 2) + 0.2 * (price < 30)),
+                "label": int(rng.random() < 0.1 + 0.6 * (user % 2) + 0.2 * (price < 30)),
                 "user": users[user],
-                "size": draw.choice([None, 36, 38, 40]),
+                "size": rng.choice([None, 36, 38, 40]),
                 "price": None if number % 50 == 7 else price,
-                "member": draw.random() < 0.5,
+                "member": rng.random() < 0.5,
             }
         )
     return rows
 
 
 def text_of(rows, **dialect):
-    writer = csv.DictWriter(out := io.StringIO(), rows[0], **{"lineterminator": "\n"} | dialect)
+    """Formats records as CSV."""
+    out = io.StringIO()
+    writer = csv.DictWriter(out, rows[0], **{"lineterminator": "\n"} | dialect)
     writer.writeheader()
     writer.writerows(rows)
     return out.getvalue()
 
 
 def save(path, content):
+    """Writes bytes, text, or records as CSV, and returns the path."""
     content = text_of(content) if isinstance(content, list) else content
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
 
 
 def columns(rows):
+    """Transposes records into a dictionary of columns."""
     return {name: [row[name] for row in rows] for name in rows[0]}
 
 
 def labelled(**values):
+    """Adds a label column of alternating 0 and 1."""
     count = len(next(iter(values.values())))
     return {"label": [row % 2 for row in range(count)], **values}
 
 
 def uneven_rows(count=500):
-    """Most lists are short, and a few are very long."""
-    draw = np.random.default_rng(0)
-    lengths = np.minimum(draw.zipf(2, (2, count)) - 1, 150)
-    tags, seen = ([list(draw.integers(30, size=n)) for n in own] for own in lengths)
+    """Returns list columns in which most lists are short, and a few very long."""
+    rng = np.random.default_rng(0)
+    lengths = np.minimum(rng.zipf(2, (2, count)) - 1, 150)
+    tags, seen = ([list(rng.integers(30, size=n)) for n in column] for column in lengths)
     return labelled(tags=tags, seen=seen, word=["a", "b"] * (count // 2))
 
 
@@ -71,6 +76,7 @@ def options_for(group, options):
 
 
 def encoded(data, test=None, validation=None, **options):
+    """Takes the data through every stage, with the options of `train`."""
     files, columns, split = (options_for(group, options) for group in (FileOptions, Columns, Split))
     datasets = read_datasets([data, validation, test], files, columns, split, None)
     return prepare(datasets, columns, split, 0)
@@ -85,6 +91,6 @@ def ids(rows):
 
 
 def contents(data):
-    """Everything that training would see."""
-    parts = [loaded(rows) for rows in (data.train, data.validation, data.test) if len(rows)]
-    return data.sizes, [[x.tolist() for x in (*rows.inputs, rows.targets)] for rows in parts]
+    """Returns everything that training would see: the fields' sizes, and each split's rows."""
+    splits = [loaded(rows) for rows in (data.train, data.validation, data.test) if len(rows)]
+    return data.sizes, [[x.tolist() for x in (*rows.inputs, rows.targets)] for rows in splits]

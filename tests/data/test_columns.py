@@ -1,4 +1,4 @@
-"""A column's values and declared type decide how it is read, and its name never does."""
+"""A column's values and declared type decide its type, and its name never does."""
 
 import json
 
@@ -12,15 +12,15 @@ from fastrec.data.tabular.fields import FIRST_VALUE_ID, MISSING_ID
 from fastrec.train import train
 from tests.data.tables import contents, encoded, ids, labelled, save
 
-DRAW = np.random.default_rng(0)
-PRICES = DRAW.uniform(1, 99, 1000).round(2)
+RNG = np.random.default_rng(0)
+PRICES = RNG.uniform(1, 99, 1000).round(2)
 
 
 def fields(data):
     return [(field.column, field.kind) for field in data.encoding.fields]
 
 
-@pytest.mark.parametrize("values", [PRICES, DRAW.integers(30, size=1000), np.arange(1000)])
+@pytest.mark.parametrize("values", [PRICES, RNG.integers(30, size=1000), np.arange(1000)])
 @pytest.mark.parametrize("name", ["item_price", "user_ctr", "amount_paid", "zip", "itemId", "hour"])
 def test_a_name_never_changes_the_result(name, values):
     assert contents(encoded(labelled(**{name: values}))) == contents(encoded(labelled(x=values)))
@@ -37,9 +37,9 @@ def test_a_name_never_changes_the_result(name, values):
     ids=["numbers", "digits", "Categorical", "codes with a point"],
 )
 def test_ids_are_learned_under_the_defaults(make):
-    draw = np.random.default_rng(1)
-    products = draw.integers(300, size=3000)
-    ratings = draw.integers(1, 6, 300)[products]
+    rng = np.random.default_rng(1)
+    products = rng.integers(300, size=3000)
+    ratings = rng.integers(1, 6, 300)[products]
     report = train("pnn", {"product": make(products), "rating": ratings}).report
     assert report["test"]["mse"] < 0.05 * ratings.var()
 
@@ -49,8 +49,8 @@ def test_a_frequent_whole_number_has_an_id_and_any_other_its_bucket():
     test = labelled(x=[7, 8, 100, 101, 10**6, None] * 10)
     data = encoded(labelled(x=counts), test, validation_share=0)
     (field,) = data.encoding.fields
-    own, near, low, same, high, empty = ids(data.test)[:6, 0]
-    assert (own, empty, high) == (
+    frequent, near, low, same, high, missing = ids(data.test)[:6, 0]
+    assert (frequent, missing, high) == (
         field.first_vocabulary_id,
         MISSING_ID,
         field.first_vocabulary_id - 1,
@@ -59,17 +59,17 @@ def test_a_frequent_whole_number_has_an_id_and_any_other_its_bucket():
 
 
 def test_counts_with_ids_of_their_own_keep_their_trend():
-    draw = np.random.default_rng(0)
-    counts = draw.integers(300, size=4000)
-    trend = encoded({"x": counts, "label": draw.logistic(size=4000) < counts / 100 - 1.5})
+    rng = np.random.default_rng(0)
+    counts = rng.integers(300, size=4000)
+    trend = encoded({"x": counts, "label": rng.logistic(size=4000) < counts / 100 - 1.5})
     assert fields(trend) == [("x", "discrete"), ("x", "numeric")]
     assert trend.encoding.fields[0].min_count == 10
-    effects = encoded({"x": counts, "rating": draw.normal(size=300)[counts]})
+    effects = encoded({"x": counts, "rating": rng.normal(size=300)[counts]})
     assert fields(effects) == [("x", "discrete")]
 
 
 def test_a_declared_type_is_obeyed():
-    digits = DRAW.integers(20, size=1000)
+    digits = RNG.integers(20, size=1000)
     frame = pd.DataFrame(
         labelled(
             category=pd.Categorical(digits / 2),
@@ -83,8 +83,8 @@ def test_a_declared_type_is_obeyed():
         assert [kind for _, kind in fields(encoded(data))] == expected
 
 
-def test_counts_that_came_as_text_are_not_lost(tmp_path):
-    counts = DRAW.integers(10**6, size=1000)
+def test_counts_declared_as_strings_are_still_numbers(tmp_path):
+    counts = RNG.integers(10**6, size=1000)
     rows = {"views": counts, "label": counts > 500_000}
     assert contents(encoded(rows | {"views": counts.astype(str)})) == contents(encoded(rows))
     quoted = "".join(f'{{"label": {n % 2}, "views": "{x}"}}\n' for n, x in enumerate(counts))
@@ -104,7 +104,7 @@ def test_recbole_headers_declare_their_types(tmp_path):
 
 @pytest.mark.parametrize("numbers", [PRICES, np.arange(1000) * 7], ids=["fractions", "counts"])
 @pytest.mark.parametrize("share", [0.02, 0.2, 0.7])
-def test_a_placeholder_among_numbers_is_an_empty_cell(tmp_path, numbers, share):
+def test_a_placeholder_among_numbers_is_a_missing_value(tmp_path, numbers, share):
     hidden = np.random.default_rng(0).random(1000) < share
 
     def read(word):
@@ -134,7 +134,7 @@ def test_words_among_whole_numbers_are_ids_too(tmp_path):
     assert data.columns["user"].startswith("categorical, 44 values")
 
 
-def test_a_stray_cell_does_not_change_what_a_column_is():
+def test_a_stray_cell_does_not_change_the_column_type():
     users = [*range(40)] * 30
     assert encoded(labelled(user=[*users, 1.5, 1])).columns["user"].startswith("categorical, 40")
     with pytest.raises(DataError, match="row 1001 has 'many' as its views"):
@@ -152,7 +152,7 @@ def test_codes_durations_and_versions_that_look_like_numbers():
 
 @pytest.mark.parametrize("per_second", [1, 1000])
 def test_unix_times_give_the_hour_if_the_labels_follow_it(per_second):
-    seconds = 1_700_000_000 + DRAW.integers(10**7, size=1000)
+    seconds = 1_700_000_000 + RNG.integers(10**7, size=1000)
     rows = {"when": seconds * per_second, "label": seconds % 86400 > 40_000}
     assert fields(encoded(rows)) == [("when", "discrete"), ("when", "hour of day")]
     assert fields(encoded(labelled(when=seconds))) == [("when", "discrete")]
@@ -164,7 +164,7 @@ def test_each_of_a_few_fractions_has_a_bucket():
     ]
 
 
-def test_an_object_gives_its_members(tmp_path):
+def test_an_object_gives_a_column_for_each_member(tmp_path):
     flat = labelled(**{"user.os": ["a", "b"] * 100, "user.home.floor": [1.5, 2.5, None, 4] * 50})
     rows = [
         {"label": label, "user": {"os": os, "home": None if floor is None else {"floor": floor}}}
@@ -183,16 +183,16 @@ def test_an_object_gives_its_members(tmp_path):
 
 
 def test_a_key_may_hold_values_in_one_file_and_objects_in_another(tmp_path):
-    parts = []
+    files = []
     for name, value in (("a", "x"), ("b", {"k": 1})):
         lines = (json.dumps({"label": n % 2, "o": value}) for n in range(100))
-        parts.append(save(tmp_path / name, "\n".join(lines)))
-    assert [column for column, _ in fields(encoded(parts))] == ["o", "o.k"]
+        files.append(save(tmp_path / name, "\n".join(lines)))
+    assert [column for column, _ in fields(encoded(files))] == ["o", "o.k"]
 
 
 def test_times_give_the_hour_and_the_weekday():
     start = np.datetime64("2024-01-01T00:00:00")  # a Monday
-    times = start + np.sort(DRAW.integers(14 * 86400, size=1000))
+    times = start + np.sort(RNG.integers(14 * 86400, size=1000))
     for column in (times, times.astype(str), pd.Series(times).dt.tz_localize("UTC")):
         data = encoded(labelled(when=column), split="time")
         assert [kind for _, kind in fields(data)] == ["numeric", "hour of day", "day of week"]
@@ -201,7 +201,7 @@ def test_times_give_the_hour_and_the_weekday():
         assert ((days + 3) % 7).tolist() == pd.DatetimeIndex(times[800:]).day_of_week.tolist()
 
 
-def test_a_spike_leaves_the_other_buckets_whole():
+def test_a_spike_gets_a_bucket_and_the_quantiles_ignore_it():
     spend = np.append(np.zeros(9000), PRICES)
     data = encoded(labelled(spend=spend))
     rows_by_bucket = np.bincount(np.searchsorted(data.encoding.fields[0].edges, spend))
@@ -210,10 +210,10 @@ def test_a_spike_leaves_the_other_buckets_whole():
 
 
 def test_each_number_of_a_vector_is_a_field():
-    vectors = DRAW.normal(size=(300, 3))
-    apart = encoded(labelled(a=vectors[:, 0], b=vectors[:, 1], c=vectors[:, 2]))
+    vectors = RNG.normal(size=(300, 3))
+    scalars = encoded(labelled(a=vectors[:, 0], b=vectors[:, 1], c=vectors[:, 2]))
     for column in (vectors, vectors.tolist(), list(map(str, vectors.tolist()))):
-        assert contents(encoded(labelled(v=column))) == contents(apart)
+        assert contents(encoded(labelled(v=column))) == contents(scalars)
     with pytest.raises(DataError, match="row 2 has a list of length 2 as its v; expected 3"):
         encoded(labelled(v=vectors), labelled(v=[[0.5, 1, 2], [0.5, 1]]))
     gaps = ["NA", *map(str, vectors[1:].tolist())]

@@ -17,7 +17,7 @@ def reviews_of(rows):
 
 
 def repetitive_rows():
-    """Each text is its own word, repeated. Many come again, for one user or item or another."""
+    """Returns reviews whose texts are one word repeated, and recur across users and items."""
     choose = random.Random(0).randrange
     texts = [f"w{n} " * (n % 4 + 2) for n in range(300)] + [""]
     return [(f"u{choose(5)}", f"i{choose(150)}", choose(5), texts[choose(301)]) for _ in range(900)]
@@ -28,10 +28,10 @@ def test_documents_are_the_other_training_reviews_joined_and_cut(length):
     corpus = Corpus(reviews_of(repetitive_rows()), length, seed=0)
     encoded = [corpus.vocabulary.encode(words) for words in corpus.sentences]
     known = list(zip(*(x.tolist() for x in corpus.train.inputs), encoded, strict=True))
-    for part in (corpus.train, corpus.validation, corpus.test):
-        batch = part.batch(torch.arange(len(part)))
+    for split in (corpus.train, corpus.validation, corpus.test):
+        batch = split.batch(torch.arange(len(split)))
         for b, (user, item, text) in enumerate(
-            zip(*(x.tolist() for x in part.inputs), strict=True)
+            zip(*(x.tolist() for x in split.inputs), strict=True)
         ):
             allowed = [row for row in known if row[2] != text and row[:2] != (user, item)]
             for side, owner in enumerate((user, item)):
@@ -49,13 +49,13 @@ def test_a_test_review_that_repeats_a_training_one_is_kept_from_its_documents():
     assert "secret" not in corpus.vocabulary.ids
 
 
-def test_repeated_rows_never_straddle_a_split():
+def test_duplicate_reviews_never_straddle_a_split():
     rows = list(dict.fromkeys(repetitive_rows()))
     corpus = Corpus(reviews_of(rows * 3), 10, 0)
     assert len(corpus.train) + len(corpus.validation) + len(corpus.test) == len(rows)
     assert corpus.repeats == 2 * len(rows)
-    apart = Corpus(reviews_of(rows), 10, 0, test=reviews_of(rows[:100]))
-    assert len(apart.train) + len(apart.validation) == len(rows) - 100
+    with_test = Corpus(reviews_of(rows), 10, 0, test=reviews_of(rows[:100]))
+    assert len(with_test.train) + len(with_test.validation) == len(rows) - 100
 
 
 def test_too_little_data_is_explained():

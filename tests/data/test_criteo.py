@@ -1,3 +1,5 @@
+"""Criteo's log is recognised and read as it is published, without a header."""
+
 import gzip
 import random
 
@@ -32,7 +34,7 @@ def test_categories_stay_text_and_counts_share_buckets(tmp_path):
     data = read(tmp_path, text_of(synthetic_rows()))
     assert data.sizes[:26] == [FIRST_VALUE_ID + 4] * 26  # 007 and 7 are two categories
     assert [field.kind for field in data.encoding.fields[26:]] == ["numeric"] * 13
-    assert [len(part) for part in (data.train, data.validation, data.test)] == [216, 24, 60]
+    assert [len(rows) for rows in (data.train, data.validation, data.test)] == [216, 24, 60]
 
 
 def test_the_vocabulary_sees_training_rows_alone(tmp_path):
@@ -45,8 +47,8 @@ def test_the_vocabulary_sees_training_rows_alone(tmp_path):
 def test_a_separate_test_file(tmp_path):
     rows = synthetic_rows()
     (tmp_path / "test.txt").write_text(text_of(rows[240:]))
-    apart = read(tmp_path, text_of(rows[:240]), test=tmp_path / "test.txt")
-    assert contents(apart) == contents(read(tmp_path, text_of(rows)))
+    separate = read(tmp_path, text_of(rows[:240]), test=tmp_path / "test.txt")
+    assert contents(separate) == contents(read(tmp_path, text_of(rows)))
 
 
 @pytest.mark.parametrize(

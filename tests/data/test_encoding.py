@@ -1,4 +1,4 @@
-"""Kinds of columns, vocabularies, splits and the order of an epoch."""
+"""Column types, vocabularies, splits and the shuffle buffer."""
 
 import datetime
 from unittest import mock
@@ -14,24 +14,24 @@ from fastrec.data.tabular.fields import FIRST_VALUE_ID, MISSING_ID, OOV_ID, RARE
 from tests.data.tables import columns, contents, encoded, ids, labelled, loaded, save, shop
 
 
-def kinds(data):
+def column_types(data):
     return {name: how.split(",")[0].split(" (")[0] for name, how in data.columns.items()}
 
 
-def test_each_column_is_told_by_its_values():
-    draw = np.random.default_rng(0).integers
-    table = labelled(
-        age=draw(18, 60, 2000),
-        views=draw(10**6, size=2000),
-        user_id=draw(10**6, size=2000),
-        postal=[f"{x:05}" for x in draw(50, size=2000)],
-        share=draw(100, size=2000) / 100,
-        weight=["NA", *(f"{x},5" for x in draw(9, size=1999))],
-        address=[f"10.0.{x}.1" for x in draw(9, size=2000)],
+def test_each_column_type_is_inferred_from_its_values():
+    integers = np.random.default_rng(0).integers
+    frame = labelled(
+        age=integers(18, 60, 2000),
+        views=integers(10**6, size=2000),
+        user_id=integers(10**6, size=2000),
+        postal=[f"{x:05}" for x in integers(50, size=2000)],
+        share=integers(100, size=2000) / 100,
+        weight=["NA", *(f"{x},5" for x in integers(9, size=1999))],
+        address=[f"10.0.{x}.1" for x in integers(9, size=2000)],
         nothing=[None] * 2000,
     )
-    found = kinds(encoded(table))
-    assert [name for name in table if found[name] == "numeric"] == [
+    found = column_types(encoded(frame))
+    assert [name for name in frame if found[name] == "numeric"] == [
         "views",
         "user_id",
         "share",
@@ -42,7 +42,7 @@ def test_each_column_is_told_by_its_values():
         "ignored: it had no values when the model was made",
     )
     options = {"numeric": "AGE,user_id", "categorical": ["share"], "ignore": ["views", "postal"]}
-    found = kinds(encoded(table, **options))
+    found = column_types(encoded(frame, **options))
     assert [found[name] for name in ("age", "user_id", "share", "views")] == [
         "numeric",
         "numeric",
@@ -75,7 +75,7 @@ def test_other_labels_are_ratings():
     assert set(loaded(data.train).targets.tolist()) == {1, 2, 4.5, 5}
 
 
-def test_rare_unseen_and_empty_values_have_ids_of_their_own():
+def test_rare_out_of_vocabulary_and_missing_values_have_ids_of_their_own():
     seen = ["007"] * 10 + ["7"] * 10 + ["seldom"] * 9 + ["once"]
     test = labelled(word=["007", "7", "seldom", "once", "never", "", None, 7.0] * 20)
     data = encoded(labelled(word=seen), test, validation_share=0)
@@ -92,9 +92,9 @@ def test_rare_unseen_and_empty_values_have_ids_of_their_own():
     assert ids(data.test)[:8, 0].tolist() == expected
 
 
-def test_held_out_rows_shape_neither_vocabulary_nor_buckets():
-    table = labelled(word=["early"] * 360 + ["late"] * 140, x=np.arange(500) + 0.5)
-    data = encoded(table, split="time")
+def test_held_out_rows_affect_neither_vocabulary_nor_buckets():
+    frame = labelled(word=["early"] * 360 + ["late"] * 140, x=np.arange(500) + 0.5)
+    data = encoded(frame, split="time")
     assert data.sizes[0] == FIRST_VALUE_ID + 1
     assert max(data.encoding.fields[1].edges) < 360
     for rows in (data.validation, data.test):
@@ -102,13 +102,13 @@ def test_held_out_rows_shape_neither_vocabulary_nor_buckets():
 
 
 def test_counts_are_summed_over_blocks():
-    table = labelled(word=np.random.default_rng(0).zipf(1.3, 5000).astype(str), x=np.ones(5000))
-    whole = contents(encoded(table, categorical="word"))
+    frame = labelled(word=np.random.default_rng(0).zipf(1.3, 5000).astype(str), x=np.ones(5000))
+    whole = contents(encoded(frame, categorical="word"))
     with (
         mock.patch("fastrec.data.io.cells.BLOCK_ROWS", 99),
         mock.patch("fastrec.data.tabular.vocabulary.counts.MIN_PENDING_KEYS", 40),
     ):
-        assert contents(encoded(table, categorical="word")) == whole
+        assert contents(encoded(frame, categorical="word")) == whole
 
 
 @pytest.mark.parametrize("spell", [int, datetime.datetime.fromtimestamp, "2024-01-01T{0}Z"])
@@ -125,13 +125,13 @@ def test_a_split_by_time_tests_on_the_latest_rows(spell):
 
 
 def test_a_random_split_and_given_files():
-    table = {"rating": np.arange(1000), "word": ["a"] * 1000}
-    data = encoded(table)
+    frame = {"rating": np.arange(1000), "word": ["a"] * 1000}
+    data = encoded(frame)
     found = [loaded(x).targets for x in (data.train, data.validation, data.test)]
     assert list(map(len, found)) == [720, 80, 200]
     assert torch.cat(found).sort().values.tolist() == list(range(1000))
     assert abs(found[2].mean() - 500) < 60
-    data = encoded(table, table, table)
+    data = encoded(frame, frame, frame)
     assert [len(x) for x in (data.train, data.validation, data.test)] == [1000] * 3
 
 
@@ -152,9 +152,9 @@ def test_an_epoch_takes_every_row_once_and_can_start_anywhere(count):
 
     def order(seed, start=0):
         with mock.patch("fastrec.data.rows.WINDOW", 4000):
-            taken = list(windows(rows, 300, seed, start))
-        assert all(torch.equal(x.inputs[0][:, 0], 2 * x.targets.int()) for x in taken)
-        return [target for window in taken for target in window.targets.tolist()]
+            buffers = list(windows(rows, 300, seed, start))
+        assert all(torch.equal(x.inputs[0][:, 0], 2 * x.targets.int()) for x in buffers)
+        return [target for buffer in buffers for target in buffer.targets.tolist()]
 
     assert sorted(order([0, 1])) == order(None) == list(range(count))
     assert order([0, 1], 4500) == order([0, 1])[4500:]

@@ -1,4 +1,4 @@
-"""One table gives the same ids however it is saved, and a broken one is refused by its line."""
+"""One dataset gives the same ids however it is saved, and a broken one is refused by its line."""
 
 import bz2
 import csv
@@ -25,19 +25,21 @@ ROWS = shop()
 TEXT = text_of(ROWS)
 
 
-@pytest.fixture(params=[1 << 24, 1000], ids=["whole", "in pieces"])
-def pieces(request):
+@pytest.fixture(params=[1 << 24, 1000], ids=["whole", "in chunks"])
+def chunks(request):
     with mock.patch("fastrec.data.io.text.CHUNK_CHARS", request.param):
         yield
 
 
-def parquet(table):
-    pyarrow.parquet.write_table(table, out := io.BytesIO())
+def parquet(frame):
+    out = io.BytesIO()
+    pyarrow.parquet.write_table(frame, out)
     return out.getvalue()
 
 
 def zipped(text):
-    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as archive:
         archive.writestr("data/a.csv", text)
     return out.getvalue()
 
@@ -77,7 +79,7 @@ def clean(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_every_file_gives_the_same_rows(tmp_path, clean, pieces, name):
+def test_every_file_gives_the_same_rows(tmp_path, clean, chunks, name):
     assert contents(encoded(save(tmp_path / name, FILES[name]))) == clean
 
 
@@ -137,7 +139,7 @@ def with_line(number, line, text=TEXT):
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
-def test_a_bad_file_is_explained(tmp_path, pieces, content, message):
+def test_a_bad_file_is_explained(tmp_path, chunks, content, message):
     with pytest.raises(DataError, match=message):
         encoded(save(tmp_path / "a.csv", content))
 
@@ -158,26 +160,28 @@ def test_a_cut_off_download_and_an_endless_line_are_refused(tmp_path):
     st.sampled_from(",;\t"),
     st.integers(1, 200),
 )
-def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, cells, separator, piece):
+def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, cells, separator, chunk_chars):
     rows = [{"label": "1"} | dict(zip("abcdef", row, strict=True)) for row in cells]
     path = save(tmp_path_factory.mktemp("csv") / "a.csv", text_of(rows, delimiter=separator))
     with (
-        mock.patch("fastrec.data.io.text.CHUNK_CHARS", piece),
+        mock.patch("fastrec.data.io.text.CHUNK_CHARS", chunk_chars),
         mock.patch("fastrec.data.io.text.HEAD_LINES", 1),
     ):
-        table = parsed(path)
+        dataset = parsed(path)
     for name, values in columns(rows).items():
-        read = [x for own in table.column(name) for x in own.texts.take(own.codes).to_pylist()]
+        read = [
+            x for block in dataset.column(name) for x in block.texts.take(block.codes).to_pylist()
+        ]
         assert read == [value.strip() for value in values]
 
 
 @pytest.mark.parametrize(
-    ("place", "byte", "message"),
+    ("offset", "byte", "message"),
     [(8, 1, "password"), (10, 9, "method is not supported"), (10, 8, "decompressing")],
 )
-def test_an_archive_that_cannot_be_unpacked(tmp_path, place, byte, message):
+def test_an_archive_that_cannot_be_unpacked(tmp_path, offset, byte, message):
     content = bytearray(zipped("n" + TEXT))
-    content[content.index(b"PK\1\2") + place] = byte  # the directory's flags, or its method
+    content[content.index(b"PK\1\2") + offset] = byte  # the directory's flags, or its method
     with pytest.raises(DataError, match=message):
         parsed(save(tmp_path / "a.zip", bytes(content)))
 

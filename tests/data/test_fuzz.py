@@ -1,4 +1,4 @@
-"""Damaged files of every text form. FASTREC_EXAMPLES raises the number of them."""
+"""Damaged files of every text format. FASTREC_EXAMPLES raises the number of them."""
 
 import json
 import os
@@ -21,13 +21,15 @@ FILES = {
     "avazu": "id,click,hour,C1,banner_pos,site_id,site_domain,site_category,app_id\n"
     + "".join(f"{n},{n % 2},141021{n:02},1005,0,a,b,c,d\n" for n in range(12)),
 }
-PIECES = [
+INSERTIONS = [
     *(bytes([byte]) for byte in b'\0\t\n\r "#,-.:;[\\]{|}e09\xff'),
     *b'1e999 nan -inf null true label 2024-02-30 "" {"a":{}} [[1]] \\ud800 \xef\xbb\xbf'.split(),
     *(text.encode() for text in ("9" * 30, "٣", "²", "\u2028", "\x85", "\x1c")),
 ]
 EDITS = st.lists(
-    st.tuples(st.floats(0, 1), st.sampled_from([0, 0, 1, 3, 30, 9999]), st.sampled_from(PIECES)),
+    st.tuples(
+        st.floats(0, 1), st.sampled_from([0, 0, 1, 3, 30, 9999]), st.sampled_from(INSERTIONS)
+    ),
     min_size=1,
     max_size=4,
 )
@@ -36,10 +38,10 @@ EDITS = st.lists(
 @pytest.mark.parametrize("form", FILES)
 @settings(max_examples=int(os.environ.get("FASTREC_EXAMPLES", 25)), deadline=None, derandomize=True)
 @given(edits=EDITS)
-def test_a_damaged_file_gives_sound_rows_or_a_message(tmp_path_factory, form, edits):
+def test_a_damaged_file_gives_valid_rows_or_a_message(tmp_path_factory, form, edits):
     content = FILES[form].encode()
-    for place, removed, added in edits:
-        at = int(place * len(content))
+    for position, removed, added in edits:
+        at = int(position * len(content))
         content = content[:at] + added + content[at + removed :]
     path = save(tmp_path_factory.getbasetemp() / "damaged", content)
     try:

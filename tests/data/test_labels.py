@@ -1,3 +1,5 @@
+"""Finding the task, and the positive class, from the label column."""
+
 import numpy as np
 import pytest
 

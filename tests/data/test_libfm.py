@@ -1,3 +1,5 @@
+"""libFM and libFFM files, and sparse matrices: their fields, weights and errors."""
+
 import math
 import random
 
@@ -28,8 +30,8 @@ def test_ranges_of_ids_become_fields(tmp_path):
 
 
 def test_a_bag_of_ids_is_one_field(tmp_path):
-    draw = random.Random(0)
-    bags = [draw.sample(range(40), draw.randint(0, 4)) for _ in range(300)]
+    rng = random.Random(0)
+    bags = [rng.sample(range(40), rng.randint(0, 4)) for _ in range(300)]
     data = read(
         tmp_path, [" ".join([str(n % 2), *(f"{x}:1" for x in b)]) for n, b in enumerate(bags)]
     )
@@ -82,9 +84,9 @@ def test_a_bad_line_is_explained(tmp_path, line, message):
     ("kind", "form"), [("fm", "{1}:{2}"), ("ffm", "{}:{}:{}"), ("pnn", "{1}:{2}")]
 )
 def test_raw_values_train_as_scaled_ones_do(tmp_path, kind, form):
-    draw = np.random.default_rng(0)
-    values = draw.lognormal(size=(1500, 2))
-    labels = draw.logistic(size=1500) < 2 * np.log(values[:, 0])
+    rng = np.random.default_rng(0)
+    values = rng.lognormal(size=(1500, 2))
+    labels = rng.logistic(size=1500) < 2 * np.log(values[:, 0])
 
     def log_loss(units):
         lines = [

@@ -1,4 +1,4 @@
-"""Time and memory follow the entries, not the rows times the widest row."""
+"""Ragged (CSR) storage: its cost is proportional to the entries, and not to the widest row."""
 
 import json
 import tracemalloc
@@ -15,7 +15,7 @@ from tests.data.tables import encoded, labelled, save, uneven_rows
 from tests.train.runs import TABLE_MODELS
 
 
-@pytest.mark.parametrize("form", ["table", "libffm"])
+@pytest.mark.parametrize("form", ["frame", "libffm"])
 @pytest.mark.parametrize("kind", TABLE_MODELS)
 def test_ragged_rows_train_and_score_as_padded_ones(tmp_path, kind, form):
     data = uneven_rows()
@@ -38,7 +38,7 @@ def test_ragged_rows_train_and_score_as_padded_ones(tmp_path, kind, form):
 
 
 def slots_and_peak(data, **options):
-    """How many ids the look-ups of one epoch are given, and the most bytes that arrays take."""
+    """Returns how many ids one epoch looks up, padding included, and the peak bytes allocated."""
     slots = []
 
     def count(module, inputs):

@@ -1,3 +1,5 @@
+"""Reading reviews, splitting their text into words, and giving the words vectors."""
+
 import csv
 import gzip
 import io
@@ -23,8 +25,9 @@ def rows_of(reviews):
     return list(zip(reviews.users, reviews.items, reviews.ratings, reviews.texts, strict=True))
 
 
-def table(header=("User", "ITEM", "Rating", "Text"), rows=ROWS, **dialect):
-    csv.writer(out := io.StringIO(), **dialect).writerows([header, *rows])
+def csv_text(header=("User", "ITEM", "Rating", "Text"), rows=ROWS, **dialect):
+    out = io.StringIO()
+    csv.writer(out, **dialect).writerows([header, *rows])
     return out.getvalue()
 
 
@@ -32,15 +35,18 @@ def table(header=("User", "ITEM", "Rating", "Text"), rows=ROWS, **dialect):
 def test_json_lines_with_a_missing_text(tmp_path, keys):
     lines = [{k: v for k, v in zip(keys, row, strict=True) if v != ""} for row in ROWS]
     text = "".join(json.dumps(line | {"style": {"Size": 1}}) + "\n" for line in lines)
-    (path := tmp_path / "reviews.json.gz").write_bytes(gzip.compress(text.encode()))
+    path = tmp_path / "reviews.json.gz"
+    path.write_bytes(gzip.compress(text.encode()))
     assert rows_of(read_reviews(path)) == ROWS
 
 
 @pytest.mark.parametrize(
-    "text", [table(), table(delimiter="\t"), "\ufeff" + table(delimiter=";") + ";;;\r\n\r\n"]
+    "text",
+    [csv_text(), csv_text(delimiter="\t"), "\ufeff" + csv_text(delimiter=";") + ";;;\r\n\r\n"],
 )
-def test_tables_as_people_save_them(tmp_path, text):
-    (path := tmp_path / "reviews.csv").write_bytes(text.encode())
+def test_csv_files_as_people_save_them(tmp_path, text):
+    path = tmp_path / "reviews.csv"
+    path.write_bytes(text.encode())
     assert rows_of(read_reviews(path)) == ROWS
 
 
@@ -51,19 +57,21 @@ def test_stray_quotation_marks_join_no_rows(tmp_path, name):
     bare = "".join(
         "\t".join(map(str, row)) + "\n" for row in [("user", "item", "rating", "text"), *rows]
     )
-    (tmp_path / name).write_text("A title\n\n" + (table(rows=rows) if name == "a.csv" else bare))
+    (tmp_path / name).write_text("A title\n\n" + (csv_text(rows=rows) if name == "a.csv" else bare))
     assert read_reviews(tmp_path / name).texts == texts
 
 
 def test_prose_with_commas_and_line_breaks_is_one_review(tmp_path):
     texts = ["Good.\nIt is red, blue, 2, and cheap", "One\n\na,b,c,d\nand so, on, and, on"]
-    (path := tmp_path / "a.csv").write_text(table(rows=[("u", "i", 4, text) for text in texts]))
+    path = tmp_path / "a.csv"
+    path.write_text(csv_text(rows=[("u", "i", 4, text) for text in texts]))
     assert read_reviews(path).texts == texts
 
 
 def test_joined_rows_are_found_among_missing_numbers(tmp_path):
     text = 'user,item,rating,votes,text\na,x,5,1,"great\nb,y,4,NA,fine\nc,x,3,NA,is 12"\nd,y,2,3,ok'
-    (path := tmp_path / "a.csv").write_text(text)
+    path = tmp_path / "a.csv"
+    path.write_text(text)
     with pytest.raises(DataError, match="line 2 opens a quotation"):
         read_reviews(path)
 
@@ -74,7 +82,8 @@ def test_a_member_of_an_object_can_have_a_role():
 
 
 def test_half_an_emoji_in_json_is_only_text(tmp_path):
-    (path := tmp_path / "a.jsonl").write_text('{"user":1,"item":2,"rating":3,"text":"cut \\ud83d"}')
+    path = tmp_path / "a.jsonl"
+    path.write_text('{"user":1,"item":2,"rating":3,"text":"cut \\ud83d"}')
     assert tokenize(read_reviews(path).texts[0]) == ["cut"]
 
 
@@ -91,19 +100,23 @@ def test_parquet_and_named_columns(tmp_path):
     [
         (
             "a.csv",
-            table(("who", "item", "rating", "text")),
+            csv_text(("who", "item", "rating", "text")),
             "name it with user=. Its columns are: who",
         ),
-        ("a.csv", table(rows=[*ROWS, ("a", "b", "4/5", "")]), "line 6 has '4/5' as its Rating"),
-        ("a.csv", table(rows=[("a", "b", "nan", "")]), "line 2 has 'nan' as its Rating"),
-        ("a.csv", table(rows=[("a", "", "4", "")]), "line 2 has no item"),
-        ("a.csv", table(rows=[]), "has no reviews"),
+        ("a.csv", csv_text(rows=[*ROWS, ("a", "b", "4/5", "")]), "line 6 has '4/5' as its Rating"),
+        ("a.csv", csv_text(rows=[("a", "b", "nan", "")]), "line 2 has 'nan' as its Rating"),
+        ("a.csv", csv_text(rows=[("a", "", "4", "")]), "line 2 has no item"),
+        ("a.csv", csv_text(rows=[]), "has no reviews"),
         ("a.json", '{"user": 1}\n{broken\n', "line 2 is not one JSON object"),
-        ("a.csv", table() + "a,b,4,one, two\n", "line 6 has 5 cells; expected 4"),
-        ("a.csv", table() + 'a,b,4,"cut of', "line 6 is broken"),
-        ("a.csv", table() + 'a,b,4,"Great\nc,d,1,bad\ne,f,2,at 12"\n', "line 6 opens a quotation"),
-        ("a.csv", table() + 'a,b,4,"Great\nc,d,1,bad, at 12"\n', "line 6 opens a quotation"),
-        ("a.csv", table() + 'a,b,4,"Great\nc,d,1,"bad, too"\n', "line 6 is broken"),
+        ("a.csv", csv_text() + "a,b,4,one, two\n", "line 6 has 5 cells; expected 4"),
+        ("a.csv", csv_text() + 'a,b,4,"cut of', "line 6 is broken"),
+        (
+            "a.csv",
+            csv_text() + 'a,b,4,"Great\nc,d,1,bad\ne,f,2,at 12"\n',
+            "line 6 opens a quotation",
+        ),
+        ("a.csv", csv_text() + 'a,b,4,"Great\nc,d,1,bad, at 12"\n', "line 6 opens a quotation"),
+        ("a.csv", csv_text() + 'a,b,4,"Great\nc,d,1,"bad, too"\n', "line 6 is broken"),
     ],
 )
 def test_a_bad_file_is_explained(tmp_path, name, text, message):
@@ -127,7 +140,8 @@ def test_any_script_is_tokenised(text, words):
 
 @pytest.mark.parametrize("header", ["", "3 2\n"], ids=["glove", "word2vec"])
 def test_vectors_from_a_file(tmp_path, header):
-    (path := tmp_path / "vectors.txt").write_text(header + "Good 3 4\ngood -3 -4\nother 0 0\n")
+    path = tmp_path / "vectors.txt"
+    path.write_text(header + "Good 3 4\ngood -3 -4\nother 0 0\n")
     vectors, matched = read_vectors(path, Vocabulary(["good", "absent"]), 0)
     assert matched == 1
     assert vectors[:2].flatten().tolist() == pytest.approx([0, 0, 0.6, 0.8])
@@ -152,13 +166,15 @@ BAD_VECTORS = {
 @pytest.mark.parametrize("name", BAD_VECTORS)
 def test_bad_vectors_are_refused(tmp_path, name):
     content, message = BAD_VECTORS[name]
-    (path := tmp_path / name).write_bytes(content)
+    path = tmp_path / name
+    path.write_bytes(content)
     with pytest.raises(DataError, match=message):
         read_vectors(path, Vocabulary(["good", "bad"]), 0)
 
 
 def test_a_column_has_one_role(tmp_path):
-    (path := tmp_path / "a.csv").write_text(table(), encoding="utf-8")
+    path = tmp_path / "a.csv"
+    path.write_text(csv_text(), encoding="utf-8")
     with pytest.raises(DataError, match="'Rating' cannot be both the rating and the text"):
         read_reviews(path, {"text": "rating"})
     assert read_reviews(path, {"user": "item", "item": "user"}).users == ["A", "12e3", "A"]

@@ -46,13 +46,13 @@ def joined(array, separator=","):
     ],
     ids=range(8),
 )
-def test_a_file_without_a_header_is_told_so(tmp_path, content, label):
+def test_a_file_without_a_header_is_refused(tmp_path, content, label):
     with pytest.raises(DataError, match=r"has no header: line 1 is a row of data .* columns="):
         encoded(save(tmp_path / "a.csv", content), label=label)
 
 
 @pytest.mark.parametrize("separator", [",", ", ", "\t", ";", "::", " "])
-def test_it_is_read_with_its_columns_named(tmp_path, separator):
+def test_a_file_without_a_header_is_read_with_its_columns_named(tmp_path, separator):
     path = save(tmp_path / "a.dat", joined(RATINGS, separator))
     expected = contents(encoded(pd.DataFrame(RATINGS, columns=["user", "item", "rating"])))
     assert contents(encoded(path, columns="user,item,rating")) == expected
@@ -61,7 +61,7 @@ def test_it_is_read_with_its_columns_named(tmp_path, separator):
         encoded(path, columns="user,item,rating,time")
 
 
-def test_the_model_remembers_those_columns(tmp_path):
+def test_the_model_remembers_the_given_columns(tmp_path):
     path = save(tmp_path / "a.csv", joined(RATINGS))
     model = train("fm", path, columns="user,item,rating", epochs=1).model
     expected = model.predict({"user": RATINGS[:, 0], "item": RATINGS[:, 1]}).tolist()
@@ -93,7 +93,7 @@ def test_rows_of_words_alone_and_headers_with_other_names(tmp_path):
 
 @pytest.mark.parametrize("header", ["user,action,click", "user,1,label", "user,job,y"])
 def test_a_header_whose_names_are_also_values(tmp_path, header):
-    rows = [[f"u{n % 5}", ("action", "view")[n % 2], "yn"[n % 3 == 0]] for n in range(90)]
+    rows = [[f"u{n % 5}", ("action", "view")[n % 2], "y" if n % 3 else "n"] for n in range(90)]
     data = encoded(save(tmp_path / "a.csv", header + "\n" + joined(rows)))
     assert set(data.columns) == set(header.split(","))
 
@@ -109,14 +109,14 @@ def test_separate_labels_in_any_form():
     rows, labels = {"y": ["a", "b"] * 50}, [0, 1] * 50
     expected = contents(encoded(labelled(**rows), label="label"))
     frame = polars.DataFrame(labelled(**rows))
-    for own in (
+    for form in (
         labels,
         [[x] for x in labels],
         frame["label"],
         frame[["label"]],
         pa.table({"a": labels}),
     ):
-        assert contents(encoded((rows, own))) == expected
+        assert contents(encoded((rows, form))) == expected
     assert contents(encoded(frame.to_dict(), label="label")) == expected
 
 
@@ -155,25 +155,26 @@ def test_subfolders_hold_the_columns_that_spark_partitions_by(tmp_path):
 
 
 def test_files_joined_in_a_pipe(tmp_path, clean):
-    os.mkfifo(pipe := tmp_path / "pipe")
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
     content = gzip.compress((text_of(ROWS[:99]) + text_of(ROWS[99:])).encode())
     threading.Thread(target=pipe.write_bytes, args=[content], daemon=True).start()
     assert contents(encoded(pipe)) == clean
 
 
 @pytest.mark.parametrize("codec", ["gzip", "bz2", "zstd", "lz4"])
-def test_compression_is_told_by_content(tmp_path, clean, codec):
+def test_compression_is_detected_from_content(tmp_path, clean, codec):
     with pa.CompressedOutputStream(str(tmp_path / "data"), codec) as file:
         file.write(TEXT.encode())
     assert contents(encoded(tmp_path / "data")) == clean
     assert contents(encoded(save(tmp_path / "plain.csv.gz", TEXT))) == clean
 
 
-@pytest.mark.parametrize("piece", [1 << 24, 2000])
+@pytest.mark.parametrize("chunk_chars", [1 << 24, 2000])
 @pytest.mark.parametrize("indent", [None, 2])
-def test_a_json_array(tmp_path, clean, indent, piece):
+def test_a_json_array(tmp_path, clean, indent, chunk_chars):
     text = json.dumps(ROWS, indent=indent)
-    with mock.patch("fastrec.data.io.text.CHUNK_CHARS", piece):
+    with mock.patch("fastrec.data.io.text.CHUNK_CHARS", chunk_chars):
         assert contents(encoded(save(tmp_path / "a.json", text))) == clean
         with pytest.raises(DataError, match="is cut off"):
             encoded(save(tmp_path / "a.json", text[:-1]))
@@ -181,7 +182,9 @@ def test_a_json_array(tmp_path, clean, indent, piece):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8"])
 def test_the_encoding_is_handed_to_the_reader(tmp_path, clean, encoding):
-    path = save(tmp_path / "a.csv", ("\ufeff" * (encoding == "utf-8") + TEXT).encode(encoding))
+    path = save(
+        tmp_path / "a.csv", ("\ufeff" + TEXT if encoding == "utf-8" else TEXT).encode(encoding)
+    )
     assert contents(encoded(path, encoding=encoding)) == clean
 
 
@@ -195,8 +198,8 @@ def test_spaces_around_quoted_cells(tmp_path, clean):
 
 def test_every_type_of_column_can_be_read(tmp_path):
     users = [uuid.UUID(int=2**127 + n % 5) for n in range(200)]
-    table = pa.table(labelled(user=pa.array([x.bytes for x in users], pa.uuid())))
-    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    arrow = pa.table(labelled(user=pa.array([x.bytes for x in users], pa.uuid())))
+    pyarrow.parquet.write_table(arrow, tmp_path / "a.parquet")
     as_text = contents(encoded(labelled(user=list(map(str, users)))))
     assert contents(encoded(tmp_path / "a.parquet")) == contents(encoded(labelled(user=users)))
     assert contents(encoded(tmp_path / "a.parquet")) == as_text
@@ -215,7 +218,7 @@ def test_every_type_of_column_can_be_read(tmp_path):
     assert contents(encoded(saved)) == contents(encoded(frame[["label", "age"]]))
 
 
-def test_columns_that_the_model_does_not_use_cannot_be_in_the_way():
+def test_columns_that_the_model_does_not_use_cause_no_error():
     rows = labelled(word=["a", "b"] * 50)
     wide = [{f"key {n}": 1 for n in range(3000)}] * 100
     model = train("fm", rows | {"extra": wide}, ignore="extra", epochs=1).model

@@ -12,7 +12,7 @@ from fastrec.train import load, train
 from tests.data.tables import contents, encoded, labelled, save
 from tests.train.runs import SMALL_DEEPCONN, Notes
 
-DRAW = np.random.default_rng(0)
+RNG = np.random.default_rng(0)
 ROW = {
     "user": "101",
     "code": "2500",
@@ -27,18 +27,19 @@ ROW = {
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     def some(*values):
-        return DRAW.choice(np.array(values, object), 600)
+        return RNG.choice(np.array(values, object), 600)
 
     rows = labelled(
         user=some(100, 101, 123456789012345678),
         code=pd.Categorical(some(7, 2500, 123456789012345678).astype(int)),
         day=some("2024-03-01", "2024-01-03", "2024-03-13"),
-        seen=np.datetime64("2024-02-20T00:00:00") + DRAW.integers(20 * 86400, size=600),
+        seen=np.datetime64("2024-02-20T00:00:00") + RNG.integers(20 * 86400, size=600),
         city=some("Zürich", "Paris", None),
-        views=DRAW.integers(10**4, size=600),
-        price=DRAW.uniform(0, 2000, 600).round(2),
+        views=RNG.integers(10**4, size=600),
+        price=RNG.uniform(0, 2000, 600).round(2),
     )
-    train("fm", rows, epochs=1, out=(out := tmp_path_factory.mktemp("spelling") / "model"))
+    out = tmp_path_factory.mktemp("spelling") / "model"
+    train("fm", rows, epochs=1, out=out)
     return out
 
 
@@ -97,7 +98,7 @@ def test_what_is_ambiguous_is_refused_and_an_option_settles_it(score, name, text
     assert score({name: text}, **option) == score({})
 
 
-def test_other_cells_of_the_column_can_prove_the_reading(folder, tmp_path):
+def test_other_cells_of_the_column_can_prove_the_format(folder, tmp_path):
     model, others = load(folder), {"day": "2024-03-13", "views": "1000000"}
     written = [ROW | {"day": "3/1/2024", "views": "8.123"}]
     written.append(ROW | {"day": "3/13/2024", "views": "1.000.000"})
@@ -116,7 +117,7 @@ def test_an_id_that_a_float_has_rounded_is_refused(folder, score, name):
 
 
 def test_rounded_ids_are_refused_in_training_too():
-    users = DRAW.choice(2.0**60 + 1024 * np.arange(20), 500)
+    users = RNG.choice(2.0**60 + 1024 * np.arange(20), 500)
     with pytest.raises(DataError, match="a float has rounded this id"):
         encoded(labelled(user=users))
     assert encoded(labelled(user=users), numeric="user").columns["user"].startswith("numeric")
@@ -136,8 +137,8 @@ def test_thousands_separators_are_never_guessed(tmp_path, start, mark, point):
 
 
 def test_amounts_and_counts_in_float32_are_no_ids():
-    budgets = DRAW.choice([5e6, 18e6, 25e6, 120e6], 500).astype(np.float32)
-    counts = DRAW.lognormal(3, 6, 500).round().astype(np.float32)
+    budgets = RNG.choice([5e6, 18e6, 25e6, 120e6], 500).astype(np.float32)
+    counts = RNG.lognormal(3, 6, 500).round().astype(np.float32)
     assert len(encoded(labelled(budget=budgets, count=counts)).encoding.fields) == 2
 
 
@@ -152,11 +153,11 @@ def test_typed_numbers_are_not_read_as_text():
 def test_true_and_false_in_every_spelling(trained):
     model = train("fm", labelled(member=list(trained) * 50), epochs=1).model
     scores = model.predict({"member": ["TRUE", "1", "1.0", "t", "Yes", "false", "0", "N", ""]})
-    assert [len(set(own)) for own in (scores[:5], scores[5:8], scores)] == [1, 1, 3]
+    assert [len(set(group)) for group in (scores[:5], scores[5:8], scores)] == [1, 1, 3]
 
 
 def test_three_decimals_throughout_are_decimals(tmp_path):
-    rows = labelled(latitude=DRAW.uniform(40, 60, 200).round(3))
+    rows = labelled(latitude=RNG.uniform(40, 60, 200).round(3))
     path = save(tmp_path / "a.csv", pd.DataFrame(rows).to_csv(index=False, float_format="%.3f"))
     assert contents(encoded(path)) == contents(encoded(rows))
     with pytest.raises(DataError, match="took the point for a decimal point"):
@@ -178,9 +179,10 @@ def test_spellings_that_training_tells_apart_stay_apart(pair):
     assert one > other + 0.2
 
 
-def test_many_unseen_values_are_pointed_out(folder):
+def test_a_high_out_of_vocabulary_rate_is_reported(folder):
     known = ROW | {"label": 1}
-    model = load(folder, watcher=(notes := Notes()))
+    notes = Notes()
+    model = load(folder, watcher=notes)
     model.predict([known] * 9 + [known | {"city": "Rome"}])
     assert not notes.said
     rows = [known, known | {"city": "Rome", "user": "999", "views": "5"}]

@@ -37,7 +37,8 @@ def binary(words, vectors, end=b""):
 
 
 def zipped(*contents):
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
         for number, content in enumerate(contents):
             archive.writestr(f"{number}.txt", content)
     return file.getvalue()
@@ -62,7 +63,8 @@ TEXTS = {
 @pytest.mark.parametrize("start", [b"", header(), codecs.BOM_UTF8, codecs.BOM_UTF8 + header()])
 @pytest.mark.parametrize("form", TEXTS)
 def test_text_is_read_whatever_its_name(tmp_path, start, form):
-    (path := tmp_path / "vectors.bin").write_bytes(start + TEXTS[form])
+    path = tmp_path / "vectors.bin"
+    path.write_bytes(start + TEXTS[form])
     assert_read_as(path, WORDS, VECTORS)
 
 
@@ -72,13 +74,15 @@ def test_binary_is_read_whatever_its_name(tmp_path, shape, end):
     vectors = np.random.default_rng(0).normal(size=shape).astype("<f4")
     vectors[0, 0] = np.frombuffer(b"\n \n?", "<f4")[0]  # bytes that separate things in text
     words = [f"é{number}" for number in range(len(vectors))]
-    (path := tmp_path / "vectors.txt").write_bytes(binary(words, vectors, end))
+    path = tmp_path / "vectors.txt"
+    path.write_bytes(binary(words, vectors, end))
     assert_read_as(path, words, vectors)
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zipped])
-def test_compression_is_told_by_content(tmp_path, compress):
-    (path := tmp_path / "vectors").write_bytes(compress(header() + text()))
+def test_compression_is_detected_from_content(tmp_path, compress):
+    path = tmp_path / "vectors"
+    path.write_bytes(compress(header() + text()))
     assert_read_as(path, WORDS, VECTORS)
 
 
@@ -91,7 +95,8 @@ def test_compression_that_the_standard_library_lacks(tmp_path, suffix):
 
 
 def test_text_with_words_that_are_not_utf8(tmp_path):
-    (path := tmp_path / "vectors").write_bytes(b"2 2\ncaf\xe9 1 2\ngood 3 4\n")
+    path = tmp_path / "vectors"
+    path.write_bytes(b"2 2\ncaf\xe9 1 2\ngood 3 4\n")
     assert_read_as(path, ["caf\ufffd", "good"], [[1, 2], [3, 4]])
 
 
@@ -114,19 +119,21 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_is_refused(tmp_path, name):
     content, message = REFUSED[name]
-    (path := tmp_path / name).write_bytes(content)
+    path = tmp_path / name
+    path.write_bytes(content)
     with pytest.raises(DataError, match=message):
         read_vectors(path, Vocabulary(["a"]), 0)
 
 
 def test_vectors_are_centred_on_the_mean_of_the_whole_file(tmp_path):
-    (path := tmp_path / "vectors").write_text("good 4 6\nother 0 0\nanother -1 0\n")
+    path = tmp_path / "vectors"
+    path.write_text("good 4 6\nother 0 0\nanother -1 0\n")
     table, _ = read_vectors(path, Vocabulary(["good"]), 0)
     torch.testing.assert_close(table[1], torch.tensor([0.6, 0.8]))
 
 
 @pytest.mark.parametrize("form", ["text", "binary"])
-def test_memory_follows_the_words_wanted(tmp_path, form):
+def test_only_the_vocabularys_vectors_are_kept_in_memory(tmp_path, form):
     vectors = np.ones((2000 if form == "text" else 20_000, 300), np.float32)
     words = [f"word{number}" for number in range(len(vectors))]
     path = tmp_path / "vectors.txt" if form == "text" else tmp_path / "vectors.bin"
