@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 from fastrec.data import DataError
-from fastrec.data.tabular.fields import MISSING_ID
+from fastrec.data.tabular.fields import FIRST_VALUE_ID, MISSING_ID
 from fastrec.train import train
 from tests.data.tables import contents, encoded, loaded, save
 
@@ -122,3 +122,14 @@ def test_a_sparse_matrix_is_read_as_its_libfm_file(tmp_path):
 def test_the_limit_on_columns_holds_for_fields(tmp_path):
     with pytest.raises(DataError, match="over 2,000 columns or fields"):
         read(tmp_path, [f"{n % 2} {n}:1:1" for n in range(100_000)])
+
+
+def test_a_partition_subfolder_gives_a_field(tmp_path):
+    for day in ("mon", "tue"):
+        (tmp_path / f"day={day}").mkdir()
+        save(tmp_path / f"day={day}" / "a.txt", "\n".join(LINES))
+    data = encoded(tmp_path, split="time", test_share=0, validation_share=0)
+    assert data.columns["day"] == "weighted ids, 2 values"
+    ids, values = loaded(data.train).inputs
+    assert ids[:, 0].tolist() == [FIRST_VALUE_ID] * 60 + [FIRST_VALUE_ID + 1] * 60
+    assert values[:, 0].tolist() == [1] * 120

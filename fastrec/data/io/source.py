@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastrec.data import DataError
 from fastrec.data.io.cells import Block, Cells, column_key, is_saved_index
 from fastrec.data.io.columns import ColumnSelector
@@ -158,10 +160,13 @@ class Source:
     def _attach_partition(self, block: Block, partition: dict[str, str]) -> Block:
         """Adds a constant column for each partition value, unless the file has that column."""
         values = list(partition.values())
-        columns = {
-            key: Cells.constant(values[position], len(block))
-            for key, position in self._selector.select(partition).items()
-        }
+        columns = {}
+        for key, position in self._selector.select(partition).items():
+            cells = Cells.constant(values[position], len(block))
+            if self._format in libfm.FORMATS:  # in which every feature is a weighted id
+                weights = np.ones(len(block), np.float32)
+                cells = dataclasses.replace(cells, rows=cells.entry_rows(), weights=weights)
+            columns[key] = cells
         return dataclasses.replace(block, columns=columns | block.columns)
 
     def _attach_labels(self, blocks: Iterable[Block]) -> Iterator[Block]:
