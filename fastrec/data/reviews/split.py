@@ -17,21 +17,12 @@ MIN_REVIEWS = 10
 @dataclass(frozen=True)
 class ReviewSplits:
     train: list[Review]
-    # Held out from the main dataset.
+    validation: list[Review]
+    test: list[Review]
+    # The same two splits, but each is empty if the user gave it as a dataset of its own.
     drawn_validation: list[Review]
     drawn_test: list[Review]
-    # Given as datasets of their own. None are drawn for such a split.
-    given_validation: list[Review]
-    given_test: list[Review]
     duplicate_count: int
-
-    @property
-    def validation(self) -> list[Review]:
-        return self.drawn_validation or self.given_validation
-
-    @property
-    def test(self) -> list[Review]:
-        return self.drawn_test or self.given_test
 
 
 def split_reviews(
@@ -75,10 +66,10 @@ def split_reviews(
     total = len(reviews) + len(validation or ()) + len(test or ())
     return ReviewSplits(
         train=train,
+        validation=drawn_validation or given_validation,
+        test=drawn_test or list(given_test),
         drawn_validation=drawn_validation,
         drawn_test=drawn_test,
-        given_validation=given_validation,
-        given_test=list(given_test),
         duplicate_count=total - len(distinct) - len(given),
     )
 
