@@ -1,20 +1,16 @@
 """Turns files, frames and arrays into the batches that `fastrec.train` feeds to a model.
 
-To follow a file to a batch, start at `tabular.prepare`; for reviews, at `reviews.corpus`.
+There are two pipelines. Each has one driver, which calls its stages in order:
 
-    stage         tabular data            reviews
-    read          `io`, `tabular.read`    `io`, `reviews.reader`
-    split         `tabular.split`         `reviews.split`
-    schema        `tabular.schema`
-    vocabulary    `tabular.vocabulary`    `reviews.words`
-    encode        `tabular.encode`        `reviews.library`, `reviews.documents`
-    batches       `rows`                  `rows`
+- `tabular`, driven by `tabular.prepare`: read -> schema -> vocabulary -> encode -> batches.
+- `reviews`, driven by `reviews.corpus`: read -> split -> vocabulary -> tokenise -> documents.
 
-The other modules serve those stages:
+The other modules serve their stages:
 
+- `io` reads files, frames and arrays into datasets of text cells.
 - `parsing` turns the text of cells into numbers, times, categories and lists.
 - `split` assigns rows to training, validation and the test.
-- `storage` keeps encoded rows on disk.
+- `storage` keeps encoded rows on disk, and `rows` serves them through a shuffle buffer.
 - `options` declares what a user may say about the data, and `messages` words errors and notes.
 - `synthetic` generates click logs and reviews.
 - `utils` has helpers for arrays, strings, threads and temporary files.
