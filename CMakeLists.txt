@@ -25,16 +25,17 @@ endif()
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
-# NO_EXTRAS turns link-time optimisation off: it could move code between instruction sets.
-pybind11_add_module(_C NO_EXTRAS csrc/bindings.cpp csrc/runtime.cpp csrc/view.cpp)
-target_link_libraries(_C PRIVATE ${CMAKE_DL_LIBS})
+include_directories(csrc)
+file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
+# NO_EXTRAS turns link-time optimisation off: it could move code between instruction sets.
+pybind11_add_module(_C NO_EXTRAS csrc/bindings.cpp ${runtime_sources})
+target_link_libraries(_C PRIVATE ${CMAKE_DL_LIBS})
 
 # Compiles every kernel once more, for the instruction set `isa` with the flags that follow.
 function(add_instruction_set isa)
   add_library(${isa} OBJECT ${kernel_sources})
-  target_include_directories(${isa} PRIVATE csrc)
   target_compile_definitions(${isa} PRIVATE FASTREC_ISA=${isa})
   target_compile_options(${isa} PRIVATE ${ARGN})
   target_link_libraries(_C PRIVATE ${isa})
@@ -51,6 +52,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
                         -mavx512bf16)
   endif()
+endif()
+
+if(FASTREC_SANITIZE)
+  # A program that overruns scratch memory on request; tests/csrc/check_red_zones.sh runs it.
+  add_executable(overrun tests/csrc/overrun.cpp ${runtime_sources})
+  target_compile_definitions(overrun PRIVATE FASTREC_ISA=baseline)
+  target_link_libraries(overrun PRIVATE ${CMAKE_DL_LIBS})
 endif()
 
 install(TARGETS _C DESTINATION fastrec)

@@ -5,7 +5,9 @@ export FASTREC_DATA ?= $(abspath ../shared/data)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 BIN := .venv/bin
-CXX_FILES := $(wildcard csrc/*.h csrc/*.cpp csrc/kernels/*.cpp)
+CXX_FILES := $(shell find csrc tests/csrc -name '*.h' -o -name '*.cpp')
+KERNELS := $(filter csrc/kernels/%.cpp,$(CXX_FILES))
+AVX_OBJECTS := $(foreach isa,avx2 avx512,$(KERNELS:%=build/dev/CMakeFiles/$(isa).dir/%.o))
 INSTALLED := .venv/.installed
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist worksteal
 
@@ -38,6 +40,7 @@ test-peers: $(INSTALLED) .venv/.peers  ## Against the libraries that `accelerate
 test-sanitized: $(INSTALLED)  ## The C++ under AddressSanitizer and UBSan
 	$(call build,sanitized,-DFASTREC_SANITIZE=ON \
 		-DFASTREC_EMULATE_AVX512=$(shell grep -qw avx512vl /proc/cpuinfo && echo OFF || echo ON))
+	tests/csrc/check_red_zones.sh build/sanitized/overrun
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 FASTREC_EXAMPLES=$(EXAMPLES) \
 		$(call test_build,sanitized,or large or long_batch) --capture=sys
@@ -57,7 +60,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	@# A weak symbol in a kernel would let the linker mix up the instruction sets.
-	symbols=$$(nm -C build/dev/CMakeFiles/avx*.dir/csrc/kernels/*.o) && ! echo "$$symbols" | grep ' W '
+	@symbols=$$(nm -C $(AVX_OBJECTS)) && ! echo "$$symbols" | grep ' W '
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only -q

@@ -1,82 +1,140 @@
-// Every kernel's signature. Each file under kernels/ defines its own, once per instruction set.
-// Inputs come first and results last. A gradient that is not wanted is passed as None, and so are
-// the results that serve only the backward pass, where there will be none.
+// The signature of every kernel. The files under kernels/ define them, and are compiled once for
+// each instruction set.
+//
+// Inputs come first and outputs last. An output may be None if it is a gradient that is not needed,
+// or if it serves only a backward pass that will not run.
+//
+// The folders build on each other in this order:
+//   runtime/    tensor views, threads and memory, compiled once
+//   simd/       vectors, dtype conversion, transposes and prefetching
+//   core/       block input and output, parallel loops and reductions, scratch memory
+//   gemm/       matrix multiplication: micro-kernels, packing and epilogues
+//   pairwise/   sums and products over the pairs of fields
+//   embedding/  field layout, gather, sort and segment sums
+//   kernels/    the operations
 #pragma once
 
-#include "view.h"
+#include "runtime/view.h"
 
 namespace fastrec {
 
 enum class Isa { baseline, avx2, avx512 };
 
-// The numbers of `Rule` in fastrec/ops/update_rows/rule.py, in its order.
+// A route is one of a kernel's alternative algorithms. A kernel that has several takes the route as
+// its first argument, and throws if that route cannot serve the other arguments. Each kernel has
+// one `choose_route`. If that is beside the kernel, `automatic` asks for its choice, and the kernel
+// returns the route that ran. For ipnn and opnn it is in the Python launcher.
+enum class Route {
+  automatic,
+  by_features,
+  by_pairs,
+  by_rows,
+  copy,
+  direct,
+  few_units,
+  gemm,
+  lanewise,
+  packed,
+  pool,
+  strips,
+  torch_mm,
+  zero_skipping,
+};
+
+// The members of `Rule` in fastrec/ops/update_rows/rule.py, in the same order.
 struct UpdateRule {
-  double rate, shrink, sign, decay, mean_gain, square_keep, square_gain, eps, momentum, push;
-  double centered, nesterov;
+  double lr;
+  double decay_factor;  // multiplies the weight, for decoupled weight decay
+  double grad_sign;     // -1 to maximize
+  double weight_decay;
+  double one_minus_beta1;
+  double beta2;
+  double one_minus_beta2;
+  double eps;
+  double momentum;
+  double one_minus_dampening;
+  bool centered;
+  bool nesterov;
 };
 
 template <Isa>
 struct Kernels {
-  static void fm_forward(View f, bool reduce, View out);
-  static void fm_backward(View grad, View f, bool reduce, View df);
+  // Routes: strips, lanewise.
+  static Route fm_forward(Route route, View f, bool reduce, View out);
+  static Route fm_backward(Route route, View grad_out, View f, bool reduce, View grad_f);
 
-  static void fm_dense_forward(View z, View v, View out, View rest, View largest);
-  static void fm_dense_backward(View grad, View z, View v, View rest, View largest, View dz,
-                                View dv);
+  // Routes of the backward pass: gemm, by_features.
+  static void fm_dense_forward(View z, View v, View out, View rest_sum, View largest_index);
+  static Route fm_dense_backward(Route route, View grad_out, View z, View v, View rest_sum,
+                                 View largest_index, View grad_z, View grad_v);
 
-  // `packed` chooses the route through packed pairs (pairs.h) over the direct one.
-  static void ipnn_forward(bool packed, View f, View theta, bool squared, View out);
-  // Returns true if `dtheta` lost digits to cancellation, and should be computed in float64.
-  static bool ipnn_backward(bool packed, View grad, View f, View theta, View norm, View df,
-                            View dtheta);
+  // Routes: direct, few_units, packed. The backward pass returns true if `grad_theta` lost digits
+  // to cancellation, and should be computed again in float64.
+  static void ipnn_forward(Route route, View f, View theta, bool squared, View out);
+  static bool ipnn_backward(Route route, View grad_out, View f, View theta, View norm, View grad_f,
+                            View grad_theta);
 
-  static void opnn_forward(bool packed, View f, View weight, View out, View sum);
-  static void opnn_backward(bool packed, View grad, View weight, View sum, View dsum, View dweight);
+  // Routes: direct, packed.
+  static void opnn_forward(Route route, View f, View weight, View out, View field_sum);
+  static void opnn_backward(Route route, View grad_out, View weight, View field_sum,
+                            View grad_field_sum, View grad_weight);
 
   static void text_cnn_forward(View tokens, View table, View weight, View bias, View lengths,
-                               Index left, Index right, View out, View where);
-  static void text_cnn_backward(View grad, View tokens, View table, View weight, View lengths,
-                                View where, Index left, Index right, Index frozen_word, View dtable,
-                                View dweight, View dbias);
+                               Index pad_left, Index pad_right, View out, View argmax);
+  static void text_cnn_backward(View grad_out, View tokens, View table, View weight, View lengths,
+                                View argmax, Index pad_left, Index pad_right, Index padding_idx,
+                                View grad_table, View grad_weight, View grad_bias);
 
-  static void pair_inner_forward(View f, View out);
-  static void pair_inner_backward(View grad, View f, View df);
+  // Routes: lanewise, by_rows.
+  static Route pair_inner_forward(Route route, View f, View out);
+  static Route pair_inner_backward(Route route, View grad_out, View f, View grad_f);
 
-  static void pair_product_forward(View f, View out);
-  static void pair_product_backward(View grad, View f, View df);
+  // Routes: by_rows, lanewise.
+  static Route pair_product_forward(Route route, View f, View out);
+  static Route pair_product_backward(Route route, View grad_out, View f, View grad_f);
 
-  static void pair_kernel_forward(View f, View kernel, View out);
-  static void pair_kernel_backward(View grad, View f, View kernel, View df, View dkernel);
+  // Routes: lanewise, by_pairs.
+  static Route pair_kernel_forward(Route route, View f, View kernel, View out);
+  static Route pair_kernel_backward(Route route, View grad_out, View f, View kernel, View grad_f,
+                                    View grad_kernel);
 
-  static void ffm_forward(View f, Index fields, int kept, View out);
-  static void ffm_backward(View grad, View f, Index fields, int kept, View df);
+  // Routes: by_rows, lanewise. `out_axes` is 1, 2 or 3, for an output of [B], [B, P] or [B, P, M].
+  static Route ffm_forward(Route route, View f, Index fields, int out_axes, View out);
+  static Route ffm_backward(Route route, View grad_out, View f, Index fields, int out_axes,
+                            View grad_f);
 
-  // Going back, these fill the start of `rows` and the sums, and return how many rows there are.
-  // Without `rows`, the sums are whole gradients of the tables.
-  static void lookup_forward(View ids, View table, View values, View layout, bool mean, View out);
-  static Index lookup_backward(View grad, View ids, Index table_rows, View values, View layout,
-                               bool mean, View rows, View sums);
+  // The backward pass of a look-up writes the distinct rows that the batch touches to the start of
+  // `rows`, writes their gradients to the start of `grad_table` and `grad_linear`, and returns
+  // their number. If `rows` is None, the gradients are dense, with the shapes of the tables.
+  //
+  // Routes of lookup_forward: copy, pool.
+  static Route lookup_forward(Route route, View ids, View table, View values, View layout,
+                              bool mean, View out);
+  static Index lookup_backward(View grad_out, View ids, Index table_rows, View values, View layout,
+                               bool mean, View rows, View grad_table);
 
   static void lookup_fm_forward(View ids, View table, View linear, View values, View layout,
-                                bool mean, View out, View parts);
-  static Index lookup_fm_backward(View grad, View ids, View table, View values, View parts,
-                                  View layout, bool mean, View rows, View sums, View linear_sums);
+                                bool mean, View out, View term_sums);
+  static Index lookup_fm_backward(View grad_out, View ids, View table, View values, View term_sums,
+                                  View layout, bool mean, View rows, View grad_table,
+                                  View grad_linear);
 
   static void lookup_ffm_forward(View ids, View table, View linear, View values, View layout,
                                  bool mean, View out);
-  static Index lookup_ffm_backward(View grad, View ids, View table, View values, View layout,
-                                   bool mean, View rows, View sums, View linear_sums);
+  static Index lookup_ffm_backward(View grad_out, View ids, View table, View values, View layout,
+                                   bool mean, View rows, View grad_table, View grad_linear);
 
   // Does nothing and returns false unless `rows` are rows of `weight`, strictly ascending.
-  static bool update_rows(View rows, View grad, View weight, View mean, View square, View peak,
-                          View velocity, UpdateRule rule);
+  static bool update_rows(View rows, View grad, View weight, View exp_avg, View exp_avg_sq,
+                          View max_exp_avg_sq, View momentum_buffer, UpdateRule rule);
 
-  // Does nothing and returns false where torch.mm would be faster.
-  static bool sparse_product(View left, View right, View out);
+  // Routes: zero_skipping, torch_mm. On the second it does nothing, and the caller runs torch.mm.
+  static Route linear_gemm(Route route, View a, View b, View out);
 
   static void relu_dropout_forward(View x, View other, View bias, View seed, Index threshold,
                                    double scale, View out);
-  static void relu_dropout_backward(View grad, View out, double scale, View dx, View dbias);
+  static void relu_dropout_backward(View grad_out, View out, double scale, View grad_x,
+                                    View grad_bias);
 };
 
 }  // namespace fastrec

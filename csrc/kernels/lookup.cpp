@@ -1,45 +1,54 @@
 // out[b, i, :] = sum over field i's columns e of scale[b, e] * table[row[b, e], :]
+// ids is [B, E], table is [V, M] and out is [B, N, M].
 //
-// The table is far larger than the cache, so both directions are arranged around prefetching.
-#include "entries.h"
-#include "runs.h"
+// The table is far larger than the cache, so both passes are arranged around prefetching. The
+// backward pass is a segment sum (embedding/segments.h). The forward pass has two routes:
+//   copy   Copies rows as bytes, of any dtype. It needs one id for each field, and no scales.
+//   pool   Gathers, scales and sums the rows (embedding/gather.h).
+#include "embedding/gather.h"
+#include "embedding/segment_sum.h"
 
 namespace fastrec {
 namespace {
 
-// With one id for each field and no factors, rows are copied as bytes, whatever their dtype.
-void copy_rows(const Fields& fields, const View& table_view, const View& out) {
-  constexpr Index kBlockEntries = 2048, kLinesAhead = 32;
-  const Index bytes = table_view.size[1] * table_view.item_bytes, columns = fields.columns;
-  const Index ahead = max(2, kLinesAhead / ceil_div(bytes, kLineBytes));
-  const double work = fields.batch * columns * (kLookupCost + kMoveCost * bytes / 4) / 2;
-  const Index span =
-      block_size(fields.batch, workers_for(work, fields.batch), kBlockEntries / columns);
-  with_widest<kVectorBytes>(bytes, [&](auto piece) {
-    for_tasks<Index>(
-        ceil_div(fields.batch, span), work, span * columns, [&](Index task, Index* rows) {
-          const Table<float> table(table_view);
-          const Range own = all_rows(out).from(task * span, span);
-          const Index count = own.size() * columns, size = bytes, lead = min(ahead, count);
-          fields.resolve<float>(own, rows, nullptr);
-          for (Index k = 0; k < lead; ++k) table.prefetch(rows[k]);
-          char* to = out.data + own.begin * columns * size;
-          for (Index k = 0; k < count; ++k, to += size) {
-            if (k + lead < count) table.prefetch(rows[k + lead]);
-            const char* from = reinterpret_cast<const char*>(table[rows[k]]);
-            for (Index at = 0; at < size - piece; at += piece)
-              std::memcpy(to + at, from + at, piece);
-            std::memcpy(to + size - piece, from + size - piece, piece);
-          }
-        });
+bool can_copy(const Fields& fields, const View& table, const View& out) {
+  const bool same_bytes = out.dtype == table.dtype && (table.stride[1] == 1 || table.size[1] == 1);
+  return same_bytes && !fields.scaled() && !fields.multi_valued();
+}
+
+Route choose_route(const Fields& fields, const View& table, const View& out) {
+  return can_copy(fields, table, out) ? Route::copy : Route::pool;
+}
+
+void copy_forward(const Fields& fields, const View& table_view, const View& out) {
+  constexpr Index kTaskEntries = 2048;  // their table rows are resolved first, and stay in L1
+  const Index row_bytes = table_view.size[1] * table_view.item_bytes, columns = fields.columns;
+  const Index rows_ahead = max(2, kLinesAhead / ceil_div(row_bytes, kLineBytes));
+  const double work = fields.batch * columns * (kLookupCost + kMoveCost * row_bytes / 4) / 2;
+  with_widest_vector<kVectorBytes>(row_bytes, [&](auto piece) {
+    const auto run_task = [&](Range rows, Workspace& workspace) {
+      const Table<float> table(table_view);  // used for addresses only
+      const Index count = rows.size() * columns, bytes = row_bytes, ahead = min(rows_ahead, count);
+      Index* table_rows = workspace.array<Index>(count);
+      fields.resolve<float>(rows, table_rows, nullptr);
+      for (Index k = 0; k < ahead; ++k) table.prefetch_row(table_rows[k]);
+      char* to = out.data + rows.begin * columns * bytes;
+      for (Index k = 0; k < count; ++k, to += bytes) {
+        if (k + ahead < count) table.prefetch_row(table_rows[k + ahead]);
+        const char* from = reinterpret_cast<const char*>(table[table_rows[k]]);
+        for (Index at = 0; at < bytes - piece; at += piece) std::memcpy(to + at, from + at, piece);
+        std::memcpy(to + bytes - piece, from + bytes - piece, piece);
+      }
+    };
+    parallel_for_rows(fields.batch, work, {.limit = kTaskEntries / columns}, run_task);
   });
 }
 
 template <int lanes, class T>
-FASTREC_INLINE inline void pool(const Entries<T>& entries, const Fields& fields, Index dim,
-                                T* out) {
+FASTREC_INLINE inline void pool_row(const Entries<T>& entries, const Fields& fields, Index dim,
+                                    T* out) {
   for (Index first = 0, end; first < fields.columns; first = end, out += dim) {
-    end = first + fields.column[first].width;
+    end = first + fields.layout[first].width;
     for (Index m = 0; m < dim; m += lanes) {
       const Index at = min(m, dim - lanes);
       Vec<T, lanes> sum{};
@@ -51,78 +60,97 @@ FASTREC_INLINE inline void pool(const Entries<T>& entries, const Fields& fields,
   }
 }
 
-// `slopes` is the incoming gradient of the field that the runs belong to.
-template <int lanes, class T, class Scale>
-__attribute__((noinline)) void sum_slopes(const Runs runs, Range numbers, Block<const T> slopes,
-                                          Scale scale, const View sums, T* scratch) {
-  using Sums = Two<T, lanes>;
-  const Index dim = sums.size[1], last = runs.size() - 1;
-  for (Index number = numbers.begin; number < numbers.end; ++number) {
-    write_row(sums, runs.result(number), scratch, [&](T* to) FASTREC_INLINE {
+template <class T>
+void pool_forward(const Fields& fields, const View& table, const View& out) {
+  const Index dim = table.size[1];
+  with_widest_vector<kLanes<T>>(dim, [&](auto lanes) {
+    const auto run_row = [&](const Entries<T>& entries, T* scratch) {
+      write_row(out, entries.b, scratch,
+                [&](T* to) FASTREC_INLINE { pool_row<lanes>(entries, fields, dim, to); });
+    };
+    parallel_gather<T>(fields, table, kNone, row_size(out), run_row);
+  });
+}
+
+// grad_table[row] = sum over the row's entries k of scale(k) * grad[b(k)], for a range of segments.
+// `grad` [B, M] belongs to the segments' field. The arguments are copies, which stay in registers.
+template <int lanes, class T, class ScaleOf>
+FASTREC_NOINLINE void sum_segments(const Segments segments, Range range, Block<const T> grad,
+                                   ScaleOf scale_of, const View grad_table, T* scratch) {
+  using Pair = VectorPair<T, lanes>;
+  const Index dim = grad_table.size[1], last = segments.entry_count() - 1;
+  for (Index s = range.begin; s < range.end; ++s) {
+    write_row(grad_table, segments.grad_row(s), scratch, [&](T* to) FASTREC_INLINE {
       for (Index m = 0; m < dim; m += 2 * lanes) {
-        const typename Sums::Place at(m, dim);
-        sum_run<Sums>(runs.run(number), [&](Index k, Sums& sum) FASTREC_INLINE {
-          if (m == 0) prefetch_bytes(slopes[runs.b(min(k + kItemsAhead, last))], dim * sizeof(T));
-          sum += scale(k) * Sums::from(slopes[runs.b(k)], at);
-        }).to(to, at);
+        const typename Pair::Offsets at(m, dim);
+        // If `total` were const, GCC would keep it on the stack throughout the sum.
+        Pair total = segment_sum<Pair>(segments.entries(s), [&](Index k, Pair& sum) FASTREC_INLINE {
+          if (m == 0)
+            prefetch_bytes(grad[segments.batch_row(min(k + kEntriesAhead, last))], dim * sizeof(T));
+          sum += scale_of(k) * Pair::load_from(grad[segments.batch_row(k)], at);
+        });
+        total.store_to(to, at);
       }
     });
   }
 }
 
+template <class T>
+void backward(const Fields& fields, const SortedEntries& sorted, const View& grad_out,
+              const View& grad_table) {
+  const Index dim = grad_out.size[2];
+  const bool in_place = grad_out.dtype == kDType<T> && (grad_out.stride[2] == 1 || dim == 1);
+  const Buffer<T> converted(in_place ? 0 : fields.batch * row_size(grad_out));
+  if (!in_place) read_all<T>(grad_out, converted);
+  const Block<const T> grad = in_place ? Block<const T>{data<T>(grad_out), grad_out.stride[0]}
+                                       : Block<const T>{converted, row_size(grad_out)};
+  const Index field_stride = in_place ? grad_out.stride[1] : dim;
+  const Scales<T> scales(fields);
+  with_widest_vector<kLanes<T>>(dim, [&](auto lanes) {
+    const double entry_work = kLookupCost + kMoveCost * dim;
+    const auto run_task = [&](const Segments& segments, Range range, Workspace& workspace) {
+      T* scratch = workspace.array<T>(dim);
+      const Block<const T> field_grad = grad.at(0, segments.layout.field * field_stride);
+      scales.with_scales(segments, [&](auto scale_of) FASTREC_INLINE {
+        sum_segments<lanes>(segments, range, field_grad, scale_of, grad_table, scratch);
+      });
+    };
+    sorted.parallel_for_segments(entry_work, run_task);
+  });
+}
+
 }  // namespace
 
 template <>
-void Kernels<kIsa>::lookup_forward(View ids, View table, View values, View layout, bool mean,
-                                   View out) {
+Route Kernels<kIsa>::lookup_forward(Route route, View ids, View table, View values, View layout,
+                                    bool mean, View out) {
   const Index dim = table.size[1];
   expect_floats("table", table, {table.size[0], dim});
   const Fields fields(ids, values, layout, mean, table.size[0]);
-  expect_result("out", out, {fields.batch, fields.count, dim});
-  if (width(out) == 0) return;
-  const bool whole_rows = out.dtype == table.dtype && (table.stride[1] == 1 || dim == 1);
-  if (whole_rows && !fields.scaled() && !fields.wide()) return copy_rows(fields, table, out);
-  const auto run = [&]<class T>(T) {
-    with_widest<kLanes<T>>(dim, [&](auto lanes) {
-      for_entries<T>(fields, table, kNone, width(out), [&](const Entries<T>& entries, T* scratch) {
-        write_row(out, entries.b, scratch,
-                  [&](T* to) FASTREC_INLINE { pool<lanes>(entries, fields, dim, to); });
-      });
-    });
-  };
-  with_precision(run, table, values, out);
+  expect_output("out", out, {fields.batch, fields.count, dim});
+  if (route == Route::automatic) route = choose_route(fields, table, out);
+  expect_route(route == Route::pool || (route == Route::copy && can_copy(fields, table, out)));
+  if (row_size(out) == 0) return route;
+  if (route == Route::copy) {
+    copy_forward(fields, table, out);
+  } else {
+    with_compute_type([&]<class T>(T) { pool_forward<T>(fields, table, out); }, table, values, out);
+  }
+  return route;
 }
 
 template <>
-Index Kernels<kIsa>::lookup_backward(View grad, View ids, Index table_rows, View values,
-                                     View layout, bool mean, View rows, View sums) {
-  const Index dim = grad.size[2];
+Index Kernels<kIsa>::lookup_backward(View grad_out, View ids, Index table_rows, View values,
+                                     View layout, bool mean, View rows, View grad_table) {
+  const Index dim = grad_out.size[2];
   const Fields fields(ids, values, layout, mean, table_rows);
-  expect_floats("grad", grad, {fields.batch, fields.count, dim});
-  expect_result("sums", sums, {sums.size[0], dim});
+  expect_floats("grad_out", grad_out, {fields.batch, fields.count, dim});
+  expect_output("grad_table", grad_table, {grad_table.size[0], dim});
   const SortedEntries sorted(fields, rows);
-  sorted.prepare("sums", sums, dim);
-  if (dim == 0) return sorted.distinct();
-  const auto run = [&]<class T>(T) {
-    const bool direct = grad.dtype == kDType<T> && (grad.stride[2] == 1 || dim == 1);
-    const Buffer<T> copy(direct ? 0 : fields.batch * width(grad));
-    if (!direct) read_all<T>(grad, copy);
-    const Block<const T> slopes{direct ? data<T>(grad) : copy,
-                                direct ? grad.stride[0] : width(grad)};
-    const Index field_step = direct ? grad.stride[1] : dim;
-    const Scales<T> scales(fields);
-    with_widest<kLanes<T>>(dim, [&](auto lanes) {
-      const double work = kLookupCost + kMoveCost * dim;
-      sorted.for_runs<T>(work, dim, [&](const Runs& runs, Range numbers, T* scratch) {
-        scales.of(runs, [&](auto scale) FASTREC_INLINE {
-          sum_slopes<lanes>(runs, numbers, slopes.at(0, runs.column.field * field_step), scale,
-                            sums, scratch);
-        });
-      });
-    });
-  };
-  with_precision(run, grad, values, sums);
-  return sorted.distinct();
+  sorted.prepare_grad("grad_table", grad_table, dim);
+  const auto run = [&]<class T>(T) { backward<T>(fields, sorted, grad_out, grad_table); };
+  if (dim > 0) with_compute_type(run, grad_out, values, grad_table);
+  return sorted.segment_count();
 }
 
 }  // namespace fastrec

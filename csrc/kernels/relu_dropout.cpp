@@ -1,14 +1,19 @@
-// out[b, d] = relu(x[b, d] + other[b, d] + bias[d]) * (kept[b, d] ? 1 / (1 - p) : 0)
+// out[b, d] = relu(x[b, d] + other[b, d] + bias[d]) * (kept[b, d] ? scale : 0); x is [B, D].
 //
-// Whether a value is kept is a hash of the seed, b and d, so it needs neither a stored mask nor an
-// order of work. The gradient passes where the result is positive.
-#include "block.h"
+// Whether a value is kept is a hash of the seed, b and d, so no mask is stored, and the result does
+// not depend on the order of work. The gradient passes where the output is positive.
+//
+// A block of rows is treated as one flat array, so that short rows waste no lanes.
+#include "core/io.h"
+#include "core/reduce.h"
 
 namespace fastrec {
 namespace {
 
-// A block of rows is one run of values, so that short rows waste no lanes.
-constexpr Index kBlockValues = 1024, kTaskBlocks = 16;
+constexpr Index kBlockValues = 1024;  // a block of each operand stays in L1
+constexpr Index kTaskBlocks = 16;     // a stream long enough for the hardware prefetcher
+
+Index block_rows_of(const View& x) { return max(1, min(x.size[0], kBlockValues / x.size[1])); }
 
 // MurmurHash3's finalizer, as in fastrec/ops/relu_dropout/reference.py.
 template <class W>
@@ -18,38 +23,115 @@ FASTREC_INLINE inline W mix(W bits) {
   return bits ^ bits >> 16;
 }
 
-// What is hashed for each value of these rows; `keys` has a vector to spare.
+// Writes the key that is hashed for each value of these rows. It may write up to a vector too many.
 void fill_keys(std::uint64_t seed, Range rows, Index units, std::uint32_t* keys) {
   constexpr std::uint32_t kGoldenRatio = 0x9e3779b9;
   constexpr int lanes = kLanes<float>;
-  const Words numbers = (Words)lane_numbers<float>();
+  const Words indices = (Words)lane_indices<float>();
   for (Index first = rows.begin; first < rows.end; first += lanes) {
-    const Words by_row =
-        mix(mix(numbers + std::uint32_t(seed + first)) ^ std::uint32_t(seed >> 32));
+    const Words row_keys =
+        mix(mix(indices + std::uint32_t(seed + first)) ^ std::uint32_t(seed >> 32));
     for (Index r = 0; r < min(lanes, rows.end - first); ++r, keys += units) {
-      Words by_unit = numbers * kGoldenRatio;
-      for (Index d = 0; d < units; d += lanes, by_unit += lanes * kGoldenRatio) {
-        store(keys + d, by_row[r] ^ by_unit);
+      Words unit_keys = indices * kGoldenRatio;
+      for (Index d = 0; d < units; d += lanes, unit_keys += lanes * kGoldenRatio) {
+        store(keys + d, row_keys[r] ^ unit_keys);
       }
     }
   }
 }
 
+// Returns the mask of the values that are kept.
 template <class T>
 FASTREC_INLINE inline auto kept(const std::uint32_t* keys, std::uint32_t threshold) {
   using Signed = Vec<std::int32_t, kLanes<T>>;
   const auto bits = mix(load<std::uint32_t, kLanes<T>>(keys));
-  return __builtin_convertvector((Signed)(bits >> 1) >= std::int32_t(threshold), Vec<Bits<T>>);
+  return __builtin_convertvector((Signed)(bits >> 1) >= std::int32_t(threshold), Vec<Int<T>>);
 }
 
-// These rows, contiguous.
+// Returns these rows as one contiguous array: in place, or else copied to `scratch`.
 template <class T>
-const T* run_of(const View& view, Range rows, T* scratch) {
-  if (can_borrow<T>(view) && (rows.size() == 1 || view.stride[0] == width(view))) {
+const T* flat_rows(const View& view, Range rows, T* scratch) {
+  if (can_read_in_place<T>(view) && (rows.size() == 1 || view.stride[0] == row_size(view))) {
     return data<T>(view) + rows.begin * view.stride[0];
   }
-  read(view, rows, all_columns(view), Block<T>{scratch, width(view)});
+  read(view, rows, all_columns(view), Block<T>{scratch, row_size(view)});
   return scratch;
+}
+
+template <class T>
+void forward(const View& x, const View& other, const View& bias, const View& seed, Index threshold,
+             T scale, const View& out) {
+  const Index batch = x.size[0], units = x.size[1], block_rows = block_rows_of(x);
+  const Index block_size = block_rows * units, padded_size = round_to_vectors<T>(block_size);
+  const std::uint64_t seed_value = given(seed) ? *data<Index>(seed) : 0;
+  const Buffer<T> tiled_bias(padded_size);  // one copy for each row of a block
+  fill_zero<T>(tiled_bias, padded_size);
+  if (given(bias)) read_all<T>(bias, tiled_bias);
+  for (Index done = units; done < block_size; done *= 2) {
+    copy<T>(tiled_bias, min(done, block_size - done), tiled_bias + done);
+  }
+  const double work = 4 * kMoveCost * batch * units;
+  const auto run_task = [&](Range task_rows, Workspace& workspace) {
+    const T *biases = tiled_bias, kept_scale = scale;  // local copies stay in registers
+    T* x_scratch = workspace.array<T>(block_size);
+    T* other_scratch = workspace.array<T>(block_size);
+    T* out_scratch = workspace.array<T>(block_size);
+    auto* keys = given(seed) ? workspace.array<std::uint32_t>(block_size + kLanes<float>) : nullptr;
+    for (Range rows : Blocks{task_rows, block_rows}) {
+      const T* x_values = flat_rows(x, rows, x_scratch);
+      const T* other_values = given(other) ? flat_rows(other, rows, other_scratch) : nullptr;
+      const auto result = output_block(out, rows, {0, units}, out_scratch);
+      if (keys) fill_keys(seed_value, rows, units, keys);
+      for_vectors<T>(rows.size() * units, [=](Index i, Index valid) FASTREC_INLINE {
+        Vec<T> y = load_partial(x_values + i, valid) + load(biases + i);
+        if (other_values) y += load_partial(other_values + i, valid);
+        y = y < 0 ? Vec<T>{} : y;
+        if (keys) y *= kept<T>(keys + i, threshold) ? broadcast(kept_scale) : Vec<T>{};
+        store_partial(result.data + i, y, valid);
+      });
+      write<T>(result, out, rows, {0, units});
+    }
+  };
+  parallel_for_blocks(batch, work, kTaskBlocks * block_rows, run_task);
+}
+
+// The bias gradient has one partial for each task, so its bits do not depend on who runs the task.
+template <class T>
+void backward(const View& grad_out, const View& out, T scale, const View& grad_x,
+              const View& grad_bias) {
+  constexpr Index kMinTaskRows = 128;  // keeps the partials small beside the data
+  const Index batch = out.size[0], units = out.size[1], block_rows = block_rows_of(out);
+  const Index block_size = block_rows * units;
+  const Index task_size = max(kMinTaskRows / block_rows, kTaskBlocks) * block_rows;
+  const Partials<T> partials(ceil_div(batch, task_size), round_to_vectors<T>(block_size));
+  const double work = 3 * kMoveCost * batch * units;
+  parallel_for_blocks(batch, work, task_size, [&](Range task_rows, Workspace& workspace) {
+    const T kept_scale = scale;  // a local copy stays in a register
+    T* grad_out_scratch = workspace.array<T>(block_size);
+    T* out_scratch = workspace.array<T>(block_size);
+    T* grad_x_scratch = workspace.array<T>(block_size);
+    T* sums = partials[task_rows.begin / task_size];  // [block_rows][units]
+    fill_zero(sums, partials.size());
+    for (Range rows : Blocks{task_rows, block_rows}) {
+      const T* grad = flat_rows(grad_out, rows, grad_out_scratch);
+      const T* y = flat_rows(out, rows, out_scratch);
+      const auto result = output_block(grad_x, rows, {0, units}, grad_x_scratch);
+      for_vectors<T>(rows.size() * units, [=](Index i, Index valid) FASTREC_INLINE {
+        const Vec<T> passed =
+            load_partial(y + i, valid) <= 0 ? Vec<T>{} : kept_scale * load_partial(grad + i, valid);
+        store(sums + i, load(sums + i) + passed);
+        store_partial(result.data + i, passed, valid);
+      });
+      if (given(grad_x)) write<T>(result, grad_x, rows, {0, units});
+    }
+    // Sums the rows pairwise into the first: each round adds the later half to the earlier.
+    for (Index count = block_rows; count > 1; count -= count / 2) {
+      add_into(sums, sums + (count - count / 2) * units, count / 2 * units);
+    }
+  });
+  if (!given(grad_bias)) return;
+  partials.reduce(partials[0], units);
+  write_values<T>(partials[0], units, grad_bias, 0);
 }
 
 }  // namespace
@@ -62,83 +144,23 @@ void Kernels<kIsa>::relu_dropout_forward(View x, View other, View bias, View see
   if (given(other)) expect_floats("other", other, {batch, units});
   if (given(bias)) expect_floats("bias", bias, {units});
   if (given(seed)) expect_contiguous("seed", seed, {1}, DType::i64);
-  expect_result("out", out, {batch, units});
+  expect_output("out", out, {batch, units});
   if (units == 0) return;
-  const std::uint64_t key = given(seed) ? *data<Index>(seed) : 0;
-  const auto run = [&]<class T>(T) {
-    const Index height = max(1, min(batch, kBlockValues / units)), span = kTaskBlocks * height;
-    const Index pitch = whole_vectors<T>(height * units);
-    const Buffer<T> shift(pitch);
-    clear<T>(shift, pitch);
-    if (given(bias)) read_all<T>(bias, shift);
-    for (Index done = units; done < height * units; done *= 2) {
-      copy<T>(shift, min(done, height * units - done), shift + done);
-    }
-    const double work = 4 * kMoveCost * batch * units;
-    const Index size = 4 * pitch + kLanes<float>;
-    for_tasks<T>(ceil_div(batch, span), work, size, [&](Index task, T* scratch) {
-      const T gain = scale, *added = shift;
-      std::uint32_t* keys =
-          given(seed) ? reinterpret_cast<std::uint32_t*>(scratch + 3 * pitch) : nullptr;
-      for (Index b = task * span; b < min(batch, (task + 1) * span); b += height) {
-        const Range rows = all_rows(x).from(b, height);
-        const T* first = run_of(x, rows, scratch);
-        const T* second = given(other) ? run_of(other, rows, scratch + pitch) : nullptr;
-        const auto result = place(out, rows, {0, units}, scratch + 2 * pitch);
-        if (keys) fill_keys(key, rows, units, keys);
-        for_vectors<T>(rows.size() * units, [=](Index i, Index left) FASTREC_INLINE {
-          Vec<T> z = load_some(first + i, left) + load(added + i);
-          if (second) z += load_some(second + i, left);
-          z = z < 0 ? Vec<T>{} : z;
-          if (keys) z *= kept<T>(keys + i, threshold) ? gain - Vec<T>{} : Vec<T>{};
-          store_some(result.data + i, z, left);
-        });
-        write<T>(result, out, rows, {0, units});
-      }
-    });
-  };
-  with_precision(run, x, other, bias, out);
+  const auto run = [&]<class T>(T) { forward<T>(x, other, bias, seed, threshold, scale, out); };
+  with_compute_type(run, x, other, bias, out);
 }
 
 template <>
-void Kernels<kIsa>::relu_dropout_backward(View grad, View out, double scale, View dx, View dbias) {
+void Kernels<kIsa>::relu_dropout_backward(View grad_out, View out, double scale, View grad_x,
+                                          View grad_bias) {
   const Index batch = out.size[0], units = out.size[1];
   expect_floats("out", out, {batch, units});
-  expect_floats("grad", grad, {batch, units});
-  expect_optional_result("dx", dx, {batch, units});
-  expect_optional_result("dbias", dbias, {units});
-  if (units == 0 || batch == 0) return write_zeros(dbias);
-  const auto run = [&]<class T>(T) {
-    // Each task sums its own rows, so that the bits do not depend on who takes it.
-    const Index height = max(1, min(batch, kBlockValues / units));
-    const Index span = max(128 / height, kTaskBlocks) * height, tasks = ceil_div(batch, span);
-    const Index pitch = padded<T>(height * units);
-    const Buffer<T> sums(tasks * pitch);
-    for_tasks<T>(tasks, 3 * kMoveCost * batch * units, 3 * pitch, [&](Index task, T* scratch) {
-      const T gain = scale;
-      T* sum = sums + task * pitch;
-      clear(sum, pitch);
-      for (Index b = task * span; b < min(batch, (task + 1) * span); b += height) {
-        const Range rows = all_rows(out).from(b, height);
-        const T *slope = run_of(grad, rows, scratch), *value = run_of(out, rows, scratch + pitch);
-        const auto result = place(dx, rows, {0, units}, scratch + 2 * pitch);
-        for_vectors<T>(rows.size() * units, [=](Index i, Index left) FASTREC_INLINE {
-          const Vec<T> passed =
-              load_some(value + i, left) <= 0 ? Vec<T>{} : gain * load_some(slope + i, left);
-          store(sum + i, load(sum + i) + passed);
-          store_some(result.data + i, passed, left);
-        });
-        if (given(dx)) write<T>(result, dx, rows, {0, units});
-      }
-      for (Index left = height; left > 1; left -= left / 2) {
-        add_parts(sum, left / 2 * units, 2, (left - left / 2) * units);
-      }
-    });
-    if (!given(dbias)) return;
-    add_parts<T>(sums, units, tasks, pitch);
-    write_run<T>(sums, units, dbias, 0);
-  };
-  with_precision(run, out, grad, dx, dbias);
+  expect_floats("grad_out", grad_out, {batch, units});
+  expect_optional_output("grad_x", grad_x, {batch, units});
+  expect_optional_output("grad_bias", grad_bias, {units});
+  if (units == 0 || batch == 0) return write_zeros(grad_bias);
+  const auto run = [&]<class T>(T) { backward<T>(grad_out, out, scale, grad_x, grad_bias); };
+  with_compute_type(run, out, grad_out, grad_x, grad_bias);
 }
 
 }  // namespace fastrec

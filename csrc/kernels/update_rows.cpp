@@ -1,116 +1,152 @@
-// An optimizer's step on some rows of a table; fastrec/ops/update_rows/reference.py has the
-// formula.
+// An optimizer's step on some rows of a table. rows is [R], grad is [R, M], and the weight and each
+// state are [V, M]. SGD, Adagrad, RMSprop and Adam each use some stages of `apply_rule`, which
+// follows fastrec/ops/update_rows/reference.py.
 //
-// A few rows of the weights and of each state are copied side by side, where one loop over whole
-// vectors serves any row length, and are copied back while still in the first cache.
-#include "table.h"
+// A block of rows of the weight and of each state is gathered into contiguous scratch, where one
+// loop over whole vectors serves any M. The blocks are scattered back while they are still in L1.
+#include "embedding/table.h"
 
 namespace fastrec {
 namespace {
 
-enum { kWeight, kMean, kSquare, kPeak, kVelocity, kTables };
+// The tensors that a step updates.
+enum { kWeight, kExpAvg, kExpAvgSq, kMaxExpAvgSq, kMomentumBuffer, kTensors };
 
 template <class T>
-FASTREC_INLINE inline Vec<T> roots(Vec<T> vector) {
-  unroll<kLanes<T>>([&](auto i) FASTREC_INLINE { vector[int(i)] = root(vector[int(i)]); });
+FASTREC_INLINE inline Vec<T> vector_sqrt(Vec<T> vector) {
+  unroll<kLanes<T>>([&](auto i) FASTREC_INLINE { vector[int(i)] = square_root(vector[int(i)]); });
   return vector;
 }
 
-// A block that is null stands for a state that the optimizer does not have.
+// Updates `count` values of each block. A null block is a state that the optimizer does not have.
 template <class T>
-void apply(const UpdateRule& rule, const T* grad, T* const* blocks, Index count) {
+void apply_rule(const UpdateRule& rule, const T* grad, T* const* blocks, Index count) {
   using V = Vec<T>;
-  const T rate = rule.rate, sign = rule.sign, decay = rule.decay, shrink = rule.shrink;
-  const T mean_gain = rule.mean_gain, square_keep = rule.square_keep, eps = rule.eps;
-  const T square_gain = rule.square_gain, momentum = rule.momentum, push = rule.push;
+  const T lr = rule.lr, decay_factor = rule.decay_factor, grad_sign = rule.grad_sign;
+  const T weight_decay = rule.weight_decay, one_minus_beta1 = rule.one_minus_beta1;
+  const T beta2 = rule.beta2, one_minus_beta2 = rule.one_minus_beta2, eps = rule.eps;
+  const T momentum = rule.momentum, one_minus_dampening = rule.one_minus_dampening;
   const bool centered = rule.centered, nesterov = rule.nesterov;
   for (Index i = 0; i < count; i += kLanes<T>) {
-    const auto old = [&](int table) FASTREC_INLINE { return load(blocks[table] + i); };
-    const auto keep = [&](int table, V value)
-                          FASTREC_INLINE { return store(blocks[table] + i, value), value; };
-    V g = sign * load(grad + i), mean{};
-    if (decay != 0) g += decay * old(kWeight);
-    if (blocks[kMean]) mean = keep(kMean, old(kMean) + mean_gain * (g - old(kMean)));
-    V step = blocks[kMean] && !centered ? mean : g;
-    if (blocks[kSquare]) {
-      V square = keep(kSquare, square_keep * old(kSquare) + square_gain * g * g);
-      if (blocks[kPeak]) square = keep(kPeak, greater(old(kPeak), square));
-      step /= roots<T>(centered ? square - mean * mean : square) + eps;
+    const auto get = [&](int tensor) FASTREC_INLINE { return load(blocks[tensor] + i); };
+    const auto set = [&](int tensor, V value) FASTREC_INLINE { store(blocks[tensor] + i, value); };
+    V g = grad_sign * load(grad + i);
+    if (weight_decay != 0) g += weight_decay * get(kWeight);
+    V exp_avg{};
+    if (blocks[kExpAvg]) {
+      exp_avg = get(kExpAvg) + one_minus_beta1 * (g - get(kExpAvg));
+      set(kExpAvg, exp_avg);
     }
-    if (blocks[kVelocity]) {
-      const V velocity = keep(kVelocity, momentum * old(kVelocity) + push * step);
-      step = nesterov ? step + momentum * velocity : velocity;
+    V step = blocks[kExpAvg] && !centered ? exp_avg : g;
+    if (blocks[kExpAvgSq]) {
+      V exp_avg_sq = beta2 * get(kExpAvgSq) + one_minus_beta2 * g * g;
+      set(kExpAvgSq, exp_avg_sq);
+      if (blocks[kMaxExpAvgSq]) {
+        exp_avg_sq = vector_max(get(kMaxExpAvgSq), exp_avg_sq);
+        set(kMaxExpAvgSq, exp_avg_sq);
+      }
+      step /= vector_sqrt<T>(centered ? exp_avg_sq - exp_avg * exp_avg : exp_avg_sq) + eps;
     }
-    keep(kWeight, shrink * old(kWeight) - rate * step);
+    if (blocks[kMomentumBuffer]) {
+      const V buffer = momentum * get(kMomentumBuffer) + one_minus_dampening * step;
+      set(kMomentumBuffer, buffer);
+      step = nesterov ? step + momentum * buffer : buffer;
+    }
+    set(kWeight, decay_factor * get(kWeight) - lr * step);
   }
 }
 
-// Copies `count` rows, and starts fetching up to as many of the `ahead` that follow.
+// Copies `count` rows, and prefetches up to as many of the `remaining` ones that follow.
 template <int lanes, class T>
-void gather(const Table<T> table, const Index* rows, Index count, Index ahead, T* to) {
-  for (Index r = 0; r < min(count, ahead); ++r) table.prefetch(rows[count + r]);
+void gather(const Table<T> table, const Index* rows, Index count, Index remaining, T* to) {
+  for (Index r = 0; r < min(count, remaining); ++r) table.prefetch_row(rows[count + r]);
   for (Index r = 0; r < count; ++r, to += table.dim) {
-    table.direct ? copy_vectors<lanes>(table[rows[r]], table.dim, to) : table.read(rows[r], to);
+    if (table.in_place) {
+      copy_vectors<lanes>(table[rows[r]], table.dim, to);
+    } else {
+      table.read(rows[r], to);
+    }
   }
 }
 
 template <int lanes, class T>
 void scatter(const T* from, const Index* rows, Index count, const Table<T> table) {
   for (Index r = 0; r < count; ++r, from += table.dim) {
-    table.direct ? copy_vectors<lanes>(from, table.dim, table[rows[r]])
-                 : table.write(from, rows[r]);
+    if (table.in_place) {
+      copy_vectors<lanes>(from, table.dim, table[rows[r]]);
+    } else {
+      table.write(from, rows[r]);
+    }
   }
+}
+
+template <class T>
+void update(const Index* rows, const View& grad, const View (&tensors)[kTensors],
+            const UpdateRule& rule) {
+  constexpr Index kBlockValues = 512;  // a block of every tensor stays in L1
+  constexpr Index kMaxBlockRows = 32;  // about as many cache misses as a core can have in flight
+  constexpr Index kTaskBlocks = 32;    // enough to pay for a task's first block, which must wait
+  const Index count = grad.size[0], dim = grad.size[1];
+  const Index block_rows = max(1, min(kMaxBlockRows, kBlockValues / dim));
+  Index tensors_given = 0;
+  for (const View& tensor : tensors) tensors_given += given(tensor);
+  const double work = count * tensors_given * (kLookupCost + 2 * kMoveCost * dim);
+  const auto run_task = [&](Range task_rows, Workspace& workspace) {
+    // The lanes past the last row take part in the arithmetic, so they must not
+    // hold subnormals.
+    const auto zeroed_block = [&, size = padded_ld<T>(block_rows * dim)] {
+      T* block = workspace.array<T>(size);
+      fill_zero(block, size);
+      return block;
+    };
+    T* blocks[kTensors];
+    for (int t = 0; t < kTensors; ++t) blocks[t] = given(tensors[t]) ? zeroed_block() : nullptr;
+    T* grad_block = zeroed_block();
+    with_widest_vector<kLanes<T>>(dim, [&](auto lanes) {
+      for (Range block : Blocks{task_rows, block_rows}) {
+        const Index* table_rows = rows + block.begin;
+        for (int t = 0; t < kTensors; ++t) {
+          if (!blocks[t]) continue;
+          gather<lanes>(Table<T>(tensors[t]), table_rows, block.size(), task_rows.end - block.end,
+                        blocks[t]);
+        }
+        read(grad, block, {0, dim}, Block<T>{grad_block, dim});
+        apply_rule(rule, grad_block, blocks, block.size() * dim);
+        for (int t = 0; t < kTensors; ++t) {
+          if (!blocks[t]) continue;
+          scatter<lanes, T>(blocks[t], table_rows, block.size(), Table<T>(tensors[t]));
+        }
+      }
+    });
+  };
+  parallel_for_rows(count, work, {.limit = kTaskBlocks * block_rows, .multiple = block_rows},
+                    run_task);
+}
+
+// Returns whether the rows are strictly ascending, and all in [0, limit).
+bool are_sorted_rows(const Index* rows, Index count, Index limit) {
+  Index wrong = count > 0 && (rows[0] < 0 || rows[count - 1] >= limit);
+  for (Index r = 1; r < count; ++r) wrong |= rows[r] <= rows[r - 1];  // no early exit, to vectorise
+  return !wrong;
 }
 
 }  // namespace
 
 template <>
-bool Kernels<kIsa>::update_rows(View rows, View grad, View weight, View mean, View square,
-                                View peak, View velocity, UpdateRule rule) {
-  const Index count = rows.size[0], limit = weight.size[0], dim = weight.size[1];
-  const View tables[kTables] = {weight, mean, square, peak, velocity};
+bool Kernels<kIsa>::update_rows(View rows, View grad, View weight, View exp_avg, View exp_avg_sq,
+                                View max_exp_avg_sq, View momentum_buffer, UpdateRule rule) {
+  const Index count = rows.size[0], table_rows = weight.size[0], dim = weight.size[1];
+  const View tensors[kTensors] = {weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer};
   expect_contiguous("rows", rows, {count}, DType::i64);
   expect_floats("grad", grad, {count, dim});
-  expect_floats("weight", weight, {limit, dim});
-  Index used = 0;
-  for (const View& table : tables) {
-    if (given(table)) expect_floats("a state", table, {limit, dim}), ++used;
+  expect_floats("weight", weight, {table_rows, dim});
+  for (int t = kExpAvg; t < kTensors; ++t) {
+    if (given(tensors[t])) expect_floats("a state", tensors[t], {table_rows, dim});
   }
-  const Index* row = data<Index>(rows);
-  Index disorder = count && (row[0] < 0 || row[count - 1] >= limit);
-  for (Index r = 1; r < count; ++r) disorder |= row[r] <= row[r - 1];
-  if (disorder || dim == 0) return !disorder;
-  const auto run = [&]<class T>(T) {
-    constexpr Index kRunValues = 512, kRunRows = 32, kTaskRuns = 32;
-    const Index height = max(1, min(kRunRows, kRunValues / dim));
-    const Index pitch = padded<T>(height * dim);
-    const double work = count * used * (kLookupCost + 2 * kMoveCost * dim);
-    const Index span = block_size(count, workers_for(work, count), kTaskRuns * height, height);
-    for_tasks<T>(ceil_div(count, span), work, (kTables + 1) * pitch, [&](Index task, T* scratch) {
-      clear(scratch, (kTables + 1) * pitch);
-      T *blocks[kTables], *slopes = scratch + kTables * pitch;
-      for (int t = 0; t < kTables; ++t)
-        blocks[t] = given(tables[t]) ? scratch + t * pitch : nullptr;
-      const Range own = Range{0, count}.from(task * span, span);
-      with_widest<kLanes<T>>(dim, [&](auto lanes) {
-        for (Index first = own.begin; first < own.end; first += height) {
-          const Range some = own.from(first, height);
-          for (int t = 0; t < kTables; ++t) {
-            if (blocks[t])
-              gather<lanes>(Table<T>(tables[t]), row + first, some.size(), own.end - some.end,
-                            blocks[t]);
-          }
-          read(grad, some, {0, dim}, Block<T>{slopes, dim});
-          apply(rule, slopes, blocks, some.size() * dim);
-          for (int t = 0; t < kTables; ++t) {
-            if (blocks[t])
-              scatter<lanes, T>(blocks[t], row + first, some.size(), Table<T>(tables[t]));
-          }
-        }
-      });
-    });
-  };
-  with_precision(run, weight, grad, mean, square, peak, velocity);
+  if (!are_sorted_rows(data<Index>(rows), count, table_rows)) return false;
+  if (dim == 0) return true;
+  const auto run = [&]<class T>(T) { update<T>(data<Index>(rows), grad, tensors, rule); };
+  with_compute_type(run, weight, grad, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer);
   return true;
 }
 

@@ -6,10 +6,10 @@ from fastrec.backend import current
 
 
 def forward(f: Tensor, reduce: str, out: Tensor) -> None:
-    current.kernels.ffm_forward(f.flatten(1, 2), f.shape[1], out.dim(), out)
+    current.kernels.ffm_forward("automatic", f.flatten(1, 2), f.shape[1], out.dim(), out)
 
 
 def backward(grad_out: Tensor, f: Tensor, reduce: str, grad_f: Tensor) -> None:
     current.kernels.ffm_backward(
-        grad_out, f.flatten(1, 2), f.shape[1], grad_out.dim(), grad_f.flatten(1, 2)
+        "automatic", grad_out, f.flatten(1, 2), f.shape[1], grad_out.dim(), grad_f.flatten(1, 2)
     )

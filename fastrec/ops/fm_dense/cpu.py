@@ -1,4 +1,4 @@
-"""Launchers of csrc/kernels/fm_dense.cpp."""
+"""Launchers of csrc/kernels/fm_dense."""
 
 from torch import Tensor
 
@@ -20,4 +20,6 @@ def backward(
     grad_z: Tensor | None,
     grad_v: Tensor | None,
 ) -> None:
-    current.kernels.fm_dense_backward(grad_out, z, v, rest_sum, largest_index, grad_z, grad_v)
+    current.kernels.fm_dense_backward(
+        "automatic", grad_out, z, v, rest_sum, largest_index, grad_z, grad_v
+    )

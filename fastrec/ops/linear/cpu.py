@@ -1,4 +1,4 @@
-"""Launchers of csrc/kernels/linear.cpp, which leaves a product with few zeros to `torch.mm`."""
+"""Launchers of csrc/kernels/linear.cpp, which leaves a GEMM with few zeros to `torch.mm`."""
 
 import torch
 from torch import Tensor
@@ -8,13 +8,13 @@ from fastrec.backend import current
 INSTRUCTION_SETS = ("avx512", "avx2")  # on the others, torch.mm may have wider vectors than we do
 MIN_SIDE = 64  # with fewer rows or columns, too little is left to pay for the masks and copies
 MIN_WORK = 2**22  # multiply-adds that pay for the Python of a call
-LONGEST_SUM = 16384  # rows; a running sum over more would drift, so such a batch is summed in parts
+MAX_K = 16384  # a longer running sum loses accuracy, so a longer batch is split along K
 
 
-def _product(left: Tensor, right: Tensor, out: Tensor) -> None:
-    offered = left.shape[0] >= MIN_SIDE
-    if not (offered and current.kernels.sparse_product(left, right, out)):
-        torch.mm(left, right, out=out)
+def _product(a: Tensor, b: Tensor, out: Tensor) -> None:
+    """Writes a @ b. The kernel chooses the route by sampling `a`, unless `a` has few rows."""
+    if a.shape[0] < MIN_SIDE or current.kernels.linear_gemm("automatic", a, b, out) == "torch_mm":
+        torch.mm(a, b, out=out)
 
 
 def forward(x: Tensor, weight: Tensor, out: Tensor) -> None:
@@ -31,10 +31,10 @@ def backward(
 
 
 def _sum_over_batch(grad_out: Tensor, x: Tensor, grad_weight: Tensor) -> None:
-    if x.shape[0] <= LONGEST_SUM:
+    if x.shape[0] <= MAX_K:
         return _product(grad_out.T, x, grad_weight)
     grad_weight.zero_()
-    part = torch.empty_like(grad_weight)
-    for grad_rows, x_rows in zip(grad_out.split(LONGEST_SUM), x.split(LONGEST_SUM), strict=True):
-        _product(grad_rows.T, x_rows, part)
-        grad_weight += part
+    partial = torch.empty_like(grad_weight)
+    for grad_rows, x_rows in zip(grad_out.split(MAX_K), x.split(MAX_K), strict=True):
+        _product(grad_rows.T, x_rows, partial)
+        grad_weight += partial

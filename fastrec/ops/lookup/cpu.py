@@ -19,7 +19,7 @@ def forward(
     out: Tensor,
 ) -> None:
     fields = layout(sizes, widths, ids.device)
-    current.kernels.lookup_forward(ids, table, values, fields, mean, out)
+    current.kernels.lookup_forward("automatic", ids, table, values, fields, mean, out)
 
 
 def backward(

@@ -1,4 +1,4 @@
-"""Launchers of `pair_product` in csrc/kernels/ffm.cpp."""
+"""Launchers of csrc/kernels/pair_product.cpp."""
 
 from torch import Tensor
 
@@ -6,8 +6,8 @@ from fastrec.backend import current
 
 
 def forward(f: Tensor, out: Tensor) -> None:
-    current.kernels.pair_product_forward(f, out)
+    current.kernels.pair_product_forward("automatic", f, out)
 
 
 def backward(grad_out: Tensor, f: Tensor, grad_f: Tensor) -> None:
-    current.kernels.pair_product_backward(grad_out, f, grad_f)
+    current.kernels.pair_product_backward("automatic", grad_out, f, grad_f)

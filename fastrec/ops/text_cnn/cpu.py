@@ -1,4 +1,4 @@
-"""Launchers of csrc/kernels/text_cnn.cpp and text_cnn_backward.cpp."""
+"""Launchers of csrc/kernels/text_cnn."""
 
 from torch import Tensor
 
@@ -37,8 +37,8 @@ def backward(
     grad_weight: Tensor | None,
     grad_bias: Tensor | None,
 ) -> None:
-    frozen_word = -1 if padding_idx is None else padding_idx % table.shape[0]
+    padding_row = -1 if padding_idx is None else padding_idx % table.shape[0]
     current.kernels.text_cnn_backward(
-        grad_out, tokens, table, weight, lengths, argmax, pad_left, pad_right, frozen_word,
+        grad_out, tokens, table, weight, lengths, argmax, pad_left, pad_right, padding_row,
         grad_table, grad_weight, grad_bias,
     )  # fmt: skip
