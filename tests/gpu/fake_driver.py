@@ -14,12 +14,11 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-import torch
 import triton
 from triton.backends.nvidia import driver
 
 from fastrec.backend import current
-from fastrec.ops._triton import launcher as _triton_launch
+from fastrec.ops._triton import launcher, replay
 from tests.compare import evaluate
 from tests.gpu.compile_kernels import AbsentCard
 from tests.ops.table import GPU_ENTRIES
@@ -62,19 +61,19 @@ def stand_in(folder):
     os.environ["TRITON_LIBCUDA_PATH"] = folder
     card = AbsentCard(90)
     card.utils, card.launcher_cls = driver.CudaUtils(), driver.CudaLauncher
-    card.get_current_stream = torch._C._cuda_getCurrentRawStream = lambda _: STREAM
-    torch._C._cuda_getDevice = card.get_current_device
+    card.get_current_stream = lambda _: STREAM
+    for module in (launcher, replay):
+        module.current_cuda_device = card.get_current_device
+        module.current_cuda_stream = card.get_current_stream
     triton.runtime.driver.set_active(card)
 
 
-def both_ways(function, programs, args, constants, start=_triton_launch._start):
-    built = _triton_launch.build(function, args, constants)
+def both_ways(function, programs, args, constants, start=launcher._start):
+    built = launcher.build(function, args, constants)
     built.run  # noqa: B018 (loads it)
     entry = built.asm["ptx"].partition(".entry")[2].partition("{")[0]
     kernels[built.function] = built.name, PARAMETER.findall(entry)
-    function[(programs,)](
-        *_triton_launch.marked(function, args), **_triton_launch.OPTIONS | constants
-    )
+    function[(programs,)](*launcher.marked(function, args), **launcher.OPTIONS | constants)
     theirs = heard.pop()
     start(function, programs, args, constants)
     assert heard[-1] == theirs, f"ours: {heard[-1]}\nTriton's: {theirs}"
@@ -96,7 +95,7 @@ def main():
     current.cpu, current.kernels = "triton", None
     with tempfile.TemporaryDirectory() as folder:
         stand_in(folder)
-        with mock.patch.object(_triton_launch, "_start", both_ways):
+        with mock.patch.object(launcher, "_start", both_ways):
             for entry in GPU_ENTRIES:
                 if not sys.argv[1:] or str(entry) in sys.argv[1:]:
                     first, second = (entry.make(entry.awkward[0]) for _ in range(2))

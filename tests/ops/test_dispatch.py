@@ -50,7 +50,7 @@ def spy(module, name):
     return mock.patch.object(module, name, wraps=getattr(module, name))
 
 
-@pytest.mark.parametrize("module", ["reference", "cpu"])
+@pytest.mark.parametrize("module", ["reference", "cpu", "gpu"])
 @pytest.mark.parametrize("operation", OPERATIONS, ids=lambda kind: kind.name)
 def test_formulas_and_launchers_name_their_parameters_as_the_description_does(operation, module):
     def parameters(function):

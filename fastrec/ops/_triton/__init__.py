@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from fastrec.ops._core.torch_compat import tf32_enabled
 from fastrec.ops._triton.launcher import INTERPRETED
 from fastrec.ops._triton.launcher import launch as launch
 from fastrec.ops._triton.replay import scratch
@@ -40,7 +41,7 @@ def by_rows(tensor: Tensor) -> Tensor:
 def precision() -> str:
     """How float32 tiles are multiplied: in TF32 if torch's own products are, or else as three
     bfloat16 pieces each, which hold all 24 bits and still run on the tensor cores."""
-    if torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32":
+    if tf32_enabled():
         return "tf32"
     return "ieee" if INTERPRETED else "pieces"
 

@@ -15,6 +15,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from fastrec.ops._core.torch_compat import current_cuda_device, current_cuda_stream
+
 INTERPRETED = triton.knobs.runtime.interpret
 # Without a limit of registers, the assembler spills a few bytes to reach a rounder count.
 OPTIONS = {"maxnreg": 255, "enable_fp_fusion": True}
@@ -88,14 +90,14 @@ def _start(function: Any, programs: int, args: tuple[Any, ...], constants: dict[
             kinds[place] = value.dtype, address & 15 == 0
         else:
             kinds[place] = _kind(value, general)
-    device = torch._C._cuda_getDevice()
+    device = current_cuda_device()
     key = (device, *kinds, *constants.items())
     found = variants.built.get(key)
     if found is None:
         built = build(function, args, constants)
         found = variants.built[key] = built.run, built.function, built.packed_metadata
     run, handle, metadata = found
-    stream = torch._C._cuda_getCurrentRawStream(device)
+    stream = current_cuda_stream(device)
     run(programs, 1, 1, stream, handle, metadata, None, None, None, *values)
     if (tape := recording.get()) is not None:
         tape.launches.append(((run, programs, handle, metadata, values), args))

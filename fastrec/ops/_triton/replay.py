@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fastrec.ops._core.torch_compat import current_cuda_device, current_cuda_stream, tf32_enabled
 from fastrec.ops._triton.launcher import INTERPRETED, Launch, Tape, collected, recording
 
 ALIGNMENT = 256  # of each piece of scratch, in bytes
@@ -44,8 +45,8 @@ def replayed(launcher: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(launcher)
     def run(*args: Any) -> None:
-        device, addresses = torch._C._cuda_getDevice() if args[0].is_cuda else -1, []
-        kinds = [device, torch._C._get_fp32_precision_getter("cuda", "matmul")]
+        device, addresses = current_cuda_device() if args[0].is_cuda else -1, []
+        kinds: list[Any] = [device, tf32_enabled()]
         for x in args:
             if isinstance(x, Tensor):
                 addresses.append(address := x.data_ptr())
@@ -71,7 +72,7 @@ def _replay(plan: _Plan, like: Tensor, addresses: list[int], device: int) -> Non
         addresses.append(room.data_ptr())
     else:
         addresses.append(0)
-    stream = torch._C._cuda_getCurrentRawStream(device)
+    stream = current_cuda_stream(device)
     for (start, programs, handle, metadata, fixed), pointers in plan.steps:
         values = fixed.copy()
         for index, source, offset in pointers:

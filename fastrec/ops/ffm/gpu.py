@@ -114,11 +114,12 @@ def forward(f: Tensor, reduce: str, out: Tensor) -> None:
 
 
 @replayed
-def backward(grad: Tensor, f: Tensor, reduce: str, df: Tensor) -> None:
-    grad, f = by_rows(grad), by_rows(f)
+def backward(grad_out: Tensor, f: Tensor, reduce: str, grad_f: Tensor) -> None:
+    grad_out, f = by_rows(grad_out), by_rows(f)
     (batch, fields, _, dim), (values, warps) = f.shape, BACKWARD
     sides = tile(fields * fields, dim, values)
     launch(
-        _backward, cdiv(batch, sides[0]), grad, f, df, batch, (*grad.stride(), 0, 0)[:3],
+        _backward, cdiv(batch, sides[0]), grad_out, f, grad_f, batch,
+        (*grad_out.stride(), 0, 0)[:3],
         f.stride(), fields, dim, *sides, num_warps=warps,
     )  # fmt: skip

@@ -94,12 +94,13 @@ def forward(f: Tensor, reduce: bool, out: Tensor) -> None:
 
 
 @replayed
-def backward(grad: Tensor, f: Tensor, reduce: bool, df: Tensor) -> None:
-    grad, f = by_rows(grad), by_rows(f)
+def backward(grad_out: Tensor, f: Tensor, reduce: bool, grad_f: Tensor) -> None:
+    grad_out, f = by_rows(grad_out), by_rows(f)
     (batch, fields, dim), (values, warps) = f.shape, BACKWARD[f.element_size()]
     dims = block(dim, 64, least=1)
     rows = values // dims
     launch(
-        _backward, cdiv(batch, rows) * cdiv(dim, dims), grad, f, df, batch, (*grad.stride(), 0)[:2],
+        _backward, cdiv(batch, rows) * cdiv(dim, dims), grad_out, f, grad_f, batch,
+        (*grad_out.stride(), 0)[:2],
         f.stride(), fields, dim, rows, dims, min(fields, HELD), num_warps=warps,
     )  # fmt: skip

@@ -132,13 +132,14 @@ def _zero(*results: Tensor | None) -> None:
 
 
 @replayed
-def forward(z: Tensor, v: Tensor, *results: Tensor) -> None:
+def forward(z: Tensor, v: Tensor, out: Tensor, rest_sum: Tensor, largest_index: Tensor) -> None:
     z, batch, (features, rank) = by_rows(z), z.shape[0], v.shape
     if features < 2 or rank == 0:  # no pairs
-        return _zero(*results)
+        return _zero(out, rest_sum, largest_index)
     rows, side, warps, stages = FORWARD[z.element_size()]
     launch(
-        _forward, cdiv(batch, rows), z, v, *results, batch, z.stride(), v.stride(), features, rank,
+        _forward, cdiv(batch, rows), z, v, out, rest_sum, largest_index,
+        batch, z.stride(), v.stride(), features, rank,
         rows, block(features, side), block(rank, RANK), _triton.precision(),
         num_warps=warps, num_stages=stages,
     )  # fmt: skip
@@ -146,28 +147,29 @@ def forward(z: Tensor, v: Tensor, *results: Tensor) -> None:
 
 @replayed
 def backward(
-    grad: Tensor,
+    grad_out: Tensor,
     z: Tensor,
     v: Tensor,
-    rest: Tensor,
-    largest: Tensor,
-    dz: Tensor | None,
-    dv: Tensor | None,
+    rest_sum: Tensor,
+    largest_index: Tensor,
+    grad_z: Tensor | None,
+    grad_v: Tensor | None,
 ) -> None:
     z, batch, (features, rank) = by_rows(z), z.shape[0], v.shape
     if features < 2 or rank == 0:
-        return _zero(dz, dv)
+        return _zero(grad_z, grad_v)
     rows, side, warps, stages, programs = BACKWARD[z.element_size()]
     side, ranks, parts = block(features, side), block(rank, RANK), cdiv(batch, rows)
     tiles, sums = cdiv(features, side), None
-    if dv is not None:
+    if grad_v is not None:
         tiles *= cdiv(rank, ranks)
-        sums = _triton.partial_sums(dv, tiles, min(parts, batch // (2 * rank)), programs)
+        sums = _triton.partial_sums(grad_v, tiles, min(parts, batch // (2 * rank)), programs)
         parts = sums.shape[0]
     launch(
-        _backward, tiles * parts, grad, z, v, rest.contiguous(), largest.contiguous(), dz, sums,
-        batch, parts, grad.stride(0), z.stride(), v.stride(), features, rank, rows, side, ranks,
+        _backward, tiles * parts, grad_out, z, v, rest_sum.contiguous(),
+        largest_index.contiguous(), grad_z, sums,
+        batch, parts, grad_out.stride(0), z.stride(), v.stride(), features, rank, rows, side, ranks,
         _triton.precision(), num_warps=warps, num_stages=stages,
     )  # fmt: skip
-    if sums is not None and dv is not None:
-        _triton.add_parts(sums, dv)
+    if sums is not None and grad_v is not None:
+        _triton.add_parts(sums, grad_v)

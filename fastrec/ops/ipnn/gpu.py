@@ -27,14 +27,14 @@ def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
 
 @replayed
 def backward(
-    grad: Tensor,
+    grad_out: Tensor,
     f: Tensor,
     theta: Tensor,
     norm: Tensor | None,
     squared: bool,
-    df: Tensor | None,
-    dtheta: Tensor | None,
+    grad_f: Tensor | None,
+    grad_theta: Tensor | None,
 ) -> None:
     route = gpu_packed if prefers_packed(f, squared, True) else gpu_backward
     norm = None if norm is None else norm.contiguous()
-    route.backward(by_rows(grad), by_rows(f), theta, norm, df, dtheta)
+    route.backward(by_rows(grad_out), by_rows(f), theta, norm, grad_f, grad_theta)

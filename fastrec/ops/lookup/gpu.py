@@ -1,6 +1,6 @@
 """`lookup` in Triton. A program copies a block of entries; all that counts is bandwidth."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import triton
 import triton.language as tl
@@ -65,8 +65,16 @@ def _tile(dim: int) -> tuple[int, int]:
     return min(TILE // dims, 256), dims
 
 
-def forward(ids: Tensor, table: Tensor, values: Tensor | None, *rest: Any) -> None:
-    sizes, widths, mean, _, out = rest
+def forward(
+    ids: Tensor,
+    table: Tensor,
+    values: Tensor | None,
+    sizes: Sequence[int],
+    widths: Sequence[int],
+    mean: bool,
+    sparse: bool,
+    out: Tensor,
+) -> None:
     fields, (batch, count, dim) = layout(sizes, widths, ids), out.shape
     rows, dims = _tile(dim)
     with fields as report:
@@ -78,19 +86,26 @@ def forward(ids: Tensor, table: Tensor, values: Tensor | None, *rest: Any) -> No
 
 
 def row_gradients(
-    grad: Tensor, ids: Tensor, table: Tensor, values: Tensor | None, *rest: Any
+    grad_out: Tensor,
+    ids: Tensor,
+    table: Tensor,
+    values: Tensor | None,
+    sizes: Sequence[int],
+    widths: Sequence[int],
+    mean: bool,
+    sparse: bool,
+    needs: Sequence[bool],
 ) -> RowGradients:
-    sizes, widths, mean, sparse, _ = rest
-    fields, (batch, _, dim) = layout(sizes, widths, ids), grad.shape
-    # A sparse gradient is kept and scaled in place, so it may not share memory with `grad`.
+    fields, (batch, _, dim) = layout(sizes, widths, ids), grad_out.shape
+    # A sparse gradient is kept and scaled in place, so it may not share memory with `grad_out`.
     as_it_is = values is None and not fields.wide and not sparse
     rows, [sums] = room_for_entries(ids, [table], [not as_it_is])
     tile = (256, 1) if as_it_is else _tile(dim)
     launch(
         _backward, cdiv(ids.numel(), tile[0]),
-        *fields.entries(ids, values, mean), grad, grad.stride(), rows, sums,
+        *fields.entries(ids, values, mean), grad_out, grad_out.stride(), rows, sums,
         batch, *fields.counts, dim, *tile,
     )  # fmt: skip
     return RowGradients(
-        fields.touched(rows), [grad.reshape(ids.numel(), dim) if as_it_is else sums]
+        fields.touched(rows), [grad_out.reshape(ids.numel(), dim) if as_it_is else sums]
     )

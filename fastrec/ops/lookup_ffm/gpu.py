@@ -1,6 +1,6 @@
 """`lookup_ffm` in Triton. A program takes one row, and an entry's partners as one tile."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import triton
 import triton.language as tl
@@ -86,8 +86,17 @@ def _tile(partners: int, dim: int) -> tuple[int, int, int]:
     return dim, block(partners, 64, least=2), block(dim, 8, least=1)
 
 
-def forward(*args: Any) -> None:
-    ids, table, linear, values, sizes, widths, mean, _, out = args
+def forward(
+    ids: Tensor,
+    table: Tensor,
+    linear: Tensor | None,
+    values: Tensor | None,
+    sizes: Sequence[int],
+    widths: Sequence[int],
+    mean: bool,
+    sparse: bool,
+    out: Tensor,
+) -> None:
     fields, (batch, columns) = layout(sizes, widths, ids), ids.shape
     with fields as report:
         launch(
@@ -98,13 +107,23 @@ def forward(*args: Any) -> None:
         )  # fmt: skip
 
 
-def row_gradients(grad: Tensor, *args: Any) -> RowGradients:
-    ids, table, linear, values, sizes, widths, mean, _, wanted = args
+def row_gradients(
+    grad_out: Tensor,
+    ids: Tensor,
+    table: Tensor,
+    linear: Tensor | None,
+    values: Tensor | None,
+    sizes: Sequence[int],
+    widths: Sequence[int],
+    mean: bool,
+    sparse: bool,
+    needs: Sequence[bool],
+) -> RowGradients:
     fields = layout(sizes, widths, ids)
-    rows, sums = room_for_entries(ids, [table, linear], wanted)
+    rows, sums = room_for_entries(ids, [table, linear], needs)
     launch(
         _backward, ids.numel(),
-        *fields.entries(ids, values, mean), fields.firsts, grad, grad.stride(),
+        *fields.entries(ids, values, mean), fields.firsts, grad_out, grad_out.stride(),
         table, table.stride(), rows, *sums,
         *fields.counts, *_tile(len(sizes), table.shape[1] // len(sizes)), num_warps=1,
     )  # fmt: skip

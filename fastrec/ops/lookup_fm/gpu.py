@@ -1,6 +1,6 @@
 """`lookup_fm` in Triton, with the largest term set apart as in csrc/kernels/lookup_fm.cpp."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import triton
 import triton.language as tl
@@ -73,8 +73,18 @@ def _backward(
     store_rows(rows, at, row, b < batch, WIDEST)
 
 
-def forward(*args: Any) -> None:
-    ids, table, linear, values, sizes, widths, mean, _, out, parts = args
+def forward(
+    ids: Tensor,
+    table: Tensor,
+    linear: Tensor | None,
+    values: Tensor | None,
+    sizes: Sequence[int],
+    widths: Sequence[int],
+    mean: bool,
+    sparse: bool,
+    out: Tensor,
+    term_sums: Tensor,
+) -> None:
     fields, (batch, columns), dim = layout(sizes, widths, ids), ids.shape, table.shape[1]
     dims = block(dim, 64, least=1)
     rows = min(TILE // dims, 32)
@@ -82,20 +92,31 @@ def forward(*args: Any) -> None:
         launch(
             _forward, cdiv(batch, rows),
             *fields.entries(ids, values, mean), table, table.stride(),
-            linear, (1, 1) if linear is None else linear.stride(), out, parts, report,
+            linear, (1, 1) if linear is None else linear.stride(), out, term_sums, report,
             batch, columns, dim, rows, dims, num_warps=2,
         )  # fmt: skip
 
 
-def row_gradients(grad: Tensor, *args: Any) -> RowGradients:
-    ids, table, linear, values, parts, sizes, widths, mean, _, wanted = args
+def row_gradients(
+    grad_out: Tensor,
+    ids: Tensor,
+    table: Tensor,
+    linear: Tensor | None,
+    values: Tensor | None,
+    term_sums: Tensor,
+    sizes: Sequence[int],
+    widths: Sequence[int],
+    mean: bool,
+    sparse: bool,
+    needs: Sequence[bool],
+) -> RowGradients:
     fields, dim = layout(sizes, widths, ids), table.shape[1]
-    rows, sums = room_for_entries(ids, [table, linear], wanted)
+    rows, sums = room_for_entries(ids, [table, linear], needs)
     dims = block(dim, 64, least=1)
     entries = min(4 * TILE // dims, 256)
     launch(
         _backward, cdiv(ids.numel(), entries),
-        *fields.entries(ids, values, mean), grad, grad.stride(), table, table.stride(),
-        parts.contiguous(), rows, *sums, ids.shape[0], *fields.counts[1:], dim, entries, dims,
+        *fields.entries(ids, values, mean), grad_out, grad_out.stride(), table, table.stride(),
+        term_sums.contiguous(), rows, *sums, ids.shape[0], *fields.counts[1:], dim, entries, dims,
     )  # fmt: skip
     return RowGradients(fields.touched(rows), sums)

@@ -116,13 +116,13 @@ def _pack_products(
 
 
 @replayed
-def forward(f: Tensor, weight: Tensor, out: Tensor, s: Tensor) -> None:
+def forward(f: Tensor, weight: Tensor, out: Tensor, field_sum: Tensor) -> None:
     dim, units, width, _, _ = _sizes(weight)
     if dim == 0:
         out.zero_()
         return
     folded, fold = scratch(weight, (units, width)), True
-    runs = chunks(width, f.dtype, f.shape[1] * dim + units, by_rows(f), s, out)
+    runs = chunks(width, f.dtype, f.shape[1] * dim + units, by_rows(f), field_sum, out)
     for packed, rows, sums, results in runs:
         _pack_products(rows, sums, packed, weight, folded, fold)
         product(packed, folded, results, transposed=True)
@@ -131,24 +131,32 @@ def forward(f: Tensor, weight: Tensor, out: Tensor, s: Tensor) -> None:
 
 @replayed
 def backward(
-    grad: Tensor, f: Tensor, weight: Tensor, s: Tensor, df: Tensor | None, dweight: Tensor | None
+    grad_out: Tensor,
+    f: Tensor,
+    weight: Tensor,
+    field_sum: Tensor,
+    grad_f: Tensor | None,
+    grad_weight: Tensor | None,
 ) -> None:
     dim, units, width, rows, dims = sizes = _sizes(weight)
     if dim == 0:
         return
     folded, sums, left = scratch(weight, (units, width)), None, f.shape[0]
-    given = by_rows(grad), s.contiguous(), df
+    given = by_rows(grad_out), field_sum.contiguous(), grad_f
     for packed, scales, some, ds in chunks(width, f.dtype, f.shape[1] * dim + units, *given):
         batch = some.shape[0]
-        _pack_products(None, some, packed, weight, folded, df is not None and left == f.shape[0])
+        _pack_products(
+            None, some, packed, weight, folded, grad_f is not None and left == f.shape[0]
+        )
         left -= batch
-        if dweight is not None:
+        if grad_weight is not None:
             sums = product_over_batch(scales, packed, sums, None)
-        if df is not None:
+        if grad_f is not None:
             product(scales, folded, packed)
         unfolders = 0 if left or sums is None else cdiv(units * dim * dim, WEIGHTS.value)
         launch(
-            _unpack, unfolders + (0 if df is None else cdiv(batch, rows) * cdiv(dim, dims)),
-            packed, some, ds, sums, dweight, batch, 0 if sums is None else sums.shape[0], unfolders,
+            _unpack, unfolders + (0 if grad_f is None else cdiv(batch, rows) * cdiv(dim, dims)),
+            packed, some, ds, sums, grad_weight, batch,
+        0 if sums is None else sums.shape[0], unfolders,
             *sizes, num_warps=WARPS,
         )  # fmt: skip

@@ -173,5 +173,5 @@ def forward(f: Tensor, out: Tensor) -> None:
 
 
 @replayed
-def backward(grad: Tensor, f: Tensor, df: Tensor) -> None:
-    gram_gradient(by_rows(grad), by_rows(f), df, False)
+def backward(grad_out: Tensor, f: Tensor, grad_f: Tensor) -> None:
+    gram_gradient(by_rows(grad_out), by_rows(f), grad_f, False)

@@ -151,10 +151,10 @@ def _arranged(f: Tensor, weights: Tensor, columns: int) -> tuple[Tensor, int, in
 
 
 @replayed
-def forward(f: Tensor, weights: Tensor, out: Tensor) -> None:
+def forward(f: Tensor, kernel: Tensor, out: Tensor) -> None:
     f = by_rows(f)
     (batch, fields, dim), (rows, columns, warps, stages) = f.shape, FORWARD[f.element_size()]
-    tiles, j_blocks, _, sides = _arranged(f, weights, columns)
+    tiles, j_blocks, _, sides = _arranged(f, kernel, columns)
     launch(
         _forward, cdiv(batch, rows) * j_blocks, f, tiles, out, batch, f.stride(), fields, dim,
         rows, *sides, _triton.precision(), num_warps=warps, num_stages=stages,
@@ -163,16 +163,16 @@ def forward(f: Tensor, weights: Tensor, out: Tensor) -> None:
 
 @replayed
 def backward(
-    grad: Tensor, f: Tensor, weights: Tensor, df: Tensor | None, dweights: Tensor | None
+    grad_out: Tensor, f: Tensor, kernel: Tensor, grad_f: Tensor | None, grad_kernel: Tensor | None
 ) -> None:
-    grad, f = by_rows(grad), by_rows(f)
-    if dweights is not None:
-        gpu_weights.backward(grad, f, dweights)
-    if df is not None:
+    grad_out, f = by_rows(grad_out), by_rows(f)
+    if grad_kernel is not None:
+        gpu_weights.backward(grad_out, f, grad_kernel)
+    if grad_f is not None:
         (batch, fields, dim), (rows, columns, warps, stages) = f.shape, BACKWARD[f.element_size()]
-        tiles, j_blocks, a_blocks, sides = _arranged(f, weights, columns)
+        tiles, j_blocks, a_blocks, sides = _arranged(f, kernel, columns)
         launch(
-            _backward, cdiv(batch, rows) * j_blocks * a_blocks, grad, f, tiles, df, batch,
-            grad.stride(), f.stride(), fields, dim, rows, *sides, _triton.precision(),
+            _backward, cdiv(batch, rows) * j_blocks * a_blocks, grad_out, f, tiles, grad_f, batch,
+            grad_out.stride(), f.stride(), fields, dim, rows, *sides, _triton.precision(),
             num_warps=warps, num_stages=stages,
         )  # fmt: skip

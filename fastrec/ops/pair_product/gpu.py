@@ -40,12 +40,12 @@ def forward(f: Tensor, out: Tensor) -> None:
 
 
 @replayed
-def backward(grad: Tensor, f: Tensor, df: Tensor) -> None:
-    grad, f = by_rows(grad), by_rows(f)
+def backward(grad_out: Tensor, f: Tensor, grad_f: Tensor) -> None:
+    grad_out, f = by_rows(grad_out), by_rows(f)
     (batch, fields, dim), (values, warps) = f.shape, BACKWARD
     rows, side, dims = ffm.tile(fields, dim, values)
     launch(
         _backward, cdiv(batch, rows) * cdiv(fields, side) * cdiv(dim, dims),
-        grad, f, df, batch, grad.stride(), f.stride(), fields, dim, rows, side, dims,
+        grad_out, f, grad_f, batch, grad_out.stride(), f.stride(), fields, dim, rows, side, dims,
         num_warps=warps,
     )  # fmt: skip

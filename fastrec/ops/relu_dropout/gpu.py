@@ -75,20 +75,20 @@ def forward(
 
 @replayed
 def backward(
-    grad: Tensor,
+    grad_out: Tensor,
     out: Tensor,
     bias: Tensor | None,
     p: float,
-    dx: Tensor | None,
-    dbias: Tensor | None,
+    grad_x: Tensor | None,
+    grad_bias: Tensor | None,
 ) -> None:
     (batch, units), tile = out.shape, block(out.shape[1], UNITS, least=1)
     parts = cdiv(batch, ROWS * STEPS.value)
-    sums = None if dbias is None else scratch(out, (parts, units), torch.float32)
+    sums = None if grad_bias is None else scratch(out, (parts, units), torch.float32)
     launch(
         _backward, parts * cdiv(units, tile),
-        grad, grad.stride(), out, out.stride(), dropout_scale(p), dx, sums,
+        grad_out, grad_out.stride(), out, out.stride(), dropout_scale(p), grad_x, sums,
         batch, units, ROWS, tile,
     )  # fmt: skip
-    if sums is not None and dbias is not None:
-        add_parts(sums, dbias)
+    if sums is not None and grad_bias is not None:
+        add_parts(sums, grad_bias)

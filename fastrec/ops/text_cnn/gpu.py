@@ -92,7 +92,19 @@ def _forward(
     tl.store(where + row * F + f, tl.where(silent, -1, first), f < F)
 
 
-def forward(*args: Any) -> None:
+def forward(
+    tokens: Tensor,
+    table: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    pad_left: int,
+    pad_right: int,
+    padding_idx: int | None,
+    out: Tensor,
+    argmax: Tensor,
+) -> None:
+    args = tokens, table, weight, bias, lengths, pad_left, pad_right, padding_idx, out, argmax
     with _bad_token as bad_token, _bad_length as bad_length:
         _choose(*args, bad_token, bad_length)
 

@@ -125,25 +125,47 @@ def _sum_sorted(
 
 
 @replayed
-def backward(grad: Tensor, tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any) -> None:
-    _, lengths, where, left, _, padding_idx, dtable, dweight, dbias = rest
+def backward(
+    grad_out: Tensor,
+    tokens: Tensor,
+    table: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    argmax: Tensor,
+    pad_left: int,
+    pad_right: int,
+    padding_idx: int | None,
+    grad_table: Tensor | None,
+    grad_weight: Tensor | None,
+    grad_bias: Tensor | None,
+) -> None:
     words, (filters, channels, taps) = table.shape[0], weight.shape
-    grad, table = by_rows(grad), by_rows(table)
-    tokens, lengths, where = tokens.contiguous(), dense(lengths), where.contiguous()
-    if dweight is not None or dbias is not None:
+    grad_out, table = by_rows(grad_out), by_rows(table)
+    tokens, lengths, argmax = tokens.contiguous(), dense(lengths), argmax.contiguous()
+    if grad_weight is not None or grad_bias is not None:
         uses, side, warps, stages = WEIGHT
-        width = 0 if dweight is None else channels
+        width = 0 if grad_weight is None else channels
         side = block(width, side)
         launch(
             _backward_weight, filters * taps * max(1, cdiv(width, side)),
-            grad, tokens, lengths, where, *tokens.shape, words, table, dweight, dbias,
-            grad.stride(), filters, taps, left, table.stride(), width, uses, side,
+            grad_out, tokens, lengths, argmax, *tokens.shape, words, table, grad_weight, grad_bias,
+            grad_out.stride(), filters, taps, pad_left, table.stride(), width, uses, side,
             num_warps=warps, num_stages=stages,
         )  # fmt: skip
-    if dtable is not None:
+    if grad_table is not None:
         frozen = -1 if padding_idx is None else padding_idx % words
         by_either_route(
-            _backward_table, tokens, table, weight, grad, lengths, where, left, frozen, dtable
+            _backward_table,
+            tokens,
+            table,
+            weight,
+            grad_out,
+            lengths,
+            argmax,
+            pad_left,
+            frozen,
+            grad_table,
         )
 
 
