@@ -16,7 +16,7 @@ from fastrec.bench.compare import OURS
 from fastrec.bench.workloads import text_cnn
 from fastrec.data.reviews import read_reviews
 from fastrec.data.synthetic import synthetic_reviews
-from fastrec.train import ratings
+from fastrec.train.deepconn.build import build_model, build_trainer
 from fastrec.train.experiment import Experiment
 from fastrec.train.recommender import Recommender
 from fastrec.train.settings import DeepConnSettings
@@ -44,7 +44,7 @@ def time_epochs(ours, corpus, settings, turns):
 
     def epoch_seconds(model, rows):
         start = time.perf_counter()
-        ratings.trainer_of(model, settings).fit(rows, corpus.validation)
+        build_trainer(model, settings).fit(rows, corpus.validation)
         return time.perf_counter() - start
 
     epoch_seconds(models["plain, compiled"], corpus.validation)  # compiles it
@@ -75,7 +75,7 @@ def main():
     reviews = read_reviews(path) if path else synthetic_reviews()
     experiment = Experiment(reviews, DeepConnSettings(epochs=1, biases=False))
     corpus, settings = experiment.corpus, experiment.settings
-    model = ratings.build_deepconn(corpus, experiment.vectors, settings)
+    model = build_model(corpus, experiment.vectors, settings)
     times = time_epochs(model, corpus, settings, options.turns)
     run = report.record(
         "deepconn_epoch",

@@ -17,7 +17,8 @@ from bench.synthetic import criteo_log
 from fastrec.bench import report
 from fastrec.data.options import FileOptions
 from fastrec.data.tabular import prepare
-from fastrec.train import Watcher, load, tables
+from fastrec.train import Watcher, load
+from fastrec.train.tabular.build import build_trainer
 
 STEPS_IN_A_TURN = 8
 MAX_ROWS_FOR_BARE_STEPS = 2_000_000  # that comparison takes two more epochs
@@ -68,12 +69,12 @@ class BareSteps(Watcher):
 def share_of_bare_step(folder, path):
     """Returns the rate of the loop, which reads from disk and shuffles, over the bare step's."""
     model = load(folder)
-    rows = prepare.rows_to_score(path, FileOptions(), model.encoding, "label")[0]
+    rows = prepare.rows_to_score(path, FileOptions(), model.encoding, "label").rows
     size = model.settings.batch_size
     if len(rows) < STEPS_IN_A_TURN * size:
         return None
     held = rows.take(np.arange(STEPS_IN_A_TURN * size))
-    trainer = tables.trainer_of(model.module, model.encoding, model.settings)
+    trainer = build_trainer(model.module, model.encoding, model.settings)
     batches = list(zip(held.inputs[0].split(size), held.targets.split(size), strict=True))
     bare_steps = BareSteps(trainer, batches)
     trainer.fit(rows, held.take(np.arange(0)), bare_steps)
