@@ -1,6 +1,7 @@
 PYTHON ?= python3
 CLANG ?= clang++
 EXAMPLES ?= 30
+RESULTS ?= docs/results
 export FASTREC_DATA ?= $(abspath ../shared/data)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
@@ -18,7 +19,7 @@ test_build = FASTREC_TEST_EXTENSION=$$(echo build/$(1)/_C*.so) $(PYTEST) \
 	-k "(avx or baseline) and not (compil $(2))" tests/ops tests/optim
 
 .PHONY: run test test-interpreted test-slow test-peers test-sanitized test-clang test-portability lint format
-.PHONY: bench bench-report bench-steps bench-peers sweep gpu-check
+.PHONY: bench bench-report bench-steps bench-peers results sweep gpu-check
 
 run: $(INSTALLED)  ## Train a PNN on a synthetic click log, then time the kernels
 	$(BIN)/fastrec train pnn
@@ -67,27 +68,29 @@ format: $(INSTALLED)
 	$(BIN)/ruff format -q
 	$(BIN)/clang-format -i $(CXX_FILES)
 
-bench: $(INSTALLED)  ## pytest-benchmark cases; choose some with K="fm_dense"
-	$(BIN)/pytest -q bench -k "$(K)" --benchmark-columns=median,iqr,rounds --benchmark-sort=mean
+bench: $(INSTALLED)  ## pytest-benchmark cases; K="fm_dense" chooses some, and ARGS goes to pytest
+	$(BIN)/pytest -q bench -k "$(K)" --benchmark-columns=median,iqr,rounds --benchmark-sort=mean $(ARGS)
 
-bench-report: $(INSTALLED)  ## Rewrite this machine's tables in docs/results
-	$(BIN)/python -m bench.report
-	$(BIN)/python -m bench.deepconn
+results: $(INSTALLED)  ## Draw the pages and the chart in docs/results from the JSON there
+	$(BIN)/python -m bench.results --chart amd-epyc-avx512
 
-docs/results/speedups.svg: docs/results/amd-epyc-avx512.md bench/chart.py | $(INSTALLED)
-	$(BIN)/python -m bench.chart $< $@
+bench-report: $(INSTALLED)  ## Time the operations for this machine's page, then a DeepCoNN epoch
+	$(BIN)/python -m bench.operations.speedups --out docs/results
+	$(MAKE) results
+	$(BIN)/python -m bench.training.deepconn_epoch
 
 bench-steps: $(INSTALLED) .venv/.peers .venv/.xlearn  ## Whole steps and epochs, against all rivals
-	echo '# Steps and epochs' > build/steps.md
-	for part in steps libraries tables epochs; do $(BIN)/python -m bench.$$part >> build/steps.md || exit; done
-	mv build/steps.md docs/results/steps.md
+	for script in training.steps training.pnn_libraries embeddings.fbgemm_update \
+		embeddings.table_growth training.xlearn_epochs; \
+	do $(BIN)/python -m bench.$$script --out docs/results || exit; done
+	$(MAKE) results
+
+bench-peers: $(INSTALLED) .venv/.peers  ## Other libraries, before and after `accelerate`
+	$(BIN)/python -m bench.integrations.accelerate --out docs/results
+	$(MAKE) results
 
 sweep: $(INSTALLED)  ## Fresh random shapes of everything; ARGS=--help lists the options
 	$(BIN)/python -m bench.sweep $(ARGS)
-
-bench-peers: $(INSTALLED) .venv/.peers
-	$(BIN)/python -m bench.peers > build/accelerate.md
-	mv build/accelerate.md docs/results/accelerate.md
 
 # With a GPU this installs nothing: it needs only torch, Triton and pytest-xdist in $(PYTHON).
 gpu-check:
@@ -98,7 +101,8 @@ gpu-check:
 gpu-check-card:
 	OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 $(PYTHON) -m pytest -q -n auto --maxprocesses 16 \
 		--dist worksteal -k cuda tests/ops tests/optim
-	PYTHONPATH=. $(PYTHON) bench/report.py --device cuda --seconds 0 --out $(or $(RESULTS),docs/results)
+	$(PYTHON) -m bench.operations.speedups --device cuda --seconds 0 --out $(RESULTS)
+	$(PYTHON) -m bench.results $(RESULTS)
 
 gpu-check-no-card: $(INSTALLED) .venv/triton-oldest .venv/triton-newest
 	$(PYTEST) -m '' -k triton tests/ops tests/optim
