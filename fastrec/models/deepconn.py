@@ -23,7 +23,8 @@ class DeepCoNN(nn.Module):
     matrix; `"tfidf"` takes `idf` `[words]` in place of vectors; `"random"` draws the vectors anew;
     `"dp"` scores by w₀ + ⟨x, y⟩. `biases` adds a term for each user and item, unlike the paper.
     Matrices and biases need the numbers of `users` and `items`, and ids in each call. Id 0
-    stands for an unknown one, as does leaving the ids out.
+    stands for an unknown one, as does leaving the ids out. `initial_bias` is the initial value of
+    w₀; training is quicker if that is the mean rating.
 
     >>> model = DeepCoNN(torch.randn(1000, 50))
     >>> model(torch.randint(1000, (2, 30)), torch.randint(1000, (2, 40))).shape
@@ -33,6 +34,7 @@ class DeepCoNN(nn.Module):
     VARIANTS = ("full", "user", "item", "tfidf", "random", "dp")
     text_share: Tensor  # Multiplies the towers' part of a rating. It is 1 until `blend` is called.
     _initial_vectors: Tensor | None = None  # These are kept only if training changes the vectors.
+    initial_bias: float = 0.0  # Modules that fastrec 0.1.0 pickled lack this attribute.
 
     def __init__(
         self,
@@ -50,6 +52,7 @@ class DeepCoNN(nn.Module):
         biases: bool = False,
         users: int = 0,
         items: int = 0,
+        initial_bias: float = 0.0,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -77,6 +80,7 @@ class DeepCoNN(nn.Module):
             return TextTower(embedding, filters, window, latent, dropout)
 
         self.towers = nn.ModuleDict({side: tower(side) for side in counts})
+        self.initial_bias = initial_bias
         self.offset = parameter(**like)
         self.linear = None if variant == "dp" else parameter(2 * latent, **like)
         self.fm = None if variant == "dp" else DenseFM(2 * latent, rank, **like)
@@ -101,8 +105,9 @@ class DeepCoNN(nn.Module):
             tower.encoder.embedding.weight.copy_(vectors)
 
     def _reset_own_parameters(self) -> None:
-        """Zeroes w₀, w and the biases. Training is quicker if `offset`, w₀, starts at the mean."""
-        for values in (self.offset, self.linear, *self.biases.parameters()):
+        """Sets `offset`, which is w₀, to its initial value, and zeroes w and the biases."""
+        nn.init.constant_(self.offset, self.initial_bias)
+        for values in (self.linear, *self.biases.parameters()):
             if values is not None:
                 nn.init.zeros_(values)
         self.text_share.fill_(1)

@@ -1,6 +1,7 @@
 """Factorization machines. Each takes ids `[B, N]` and optional values to logits or ratings `[B]`.
 
 `sizes`, `widths`, `mode`, `sparse` and the values are those of `nn.FieldEmbedding`.
+`initial_bias` is the initial value of w₀.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -30,12 +31,14 @@ class FM(nn.Module):
     """
 
     _score: Callable[..., Tensor] = staticmethod(ops.lookup_fm)
+    initial_bias: float = 0.0  # Modules that fastrec 0.1.0 pickled lack this attribute.
 
     def __init__(
         self,
         sizes: Iterable[int],
         dim: int,
         *,
+        initial_bias: float = 0.0,
         widths: Iterable[int] | None = None,
         mode: str = "sum",
         sparse: bool = False,
@@ -49,14 +52,15 @@ class FM(nn.Module):
         row_length = self._row_length(len(sizes), size(self, "dim", dim))
         self.embedding = FieldEmbedding(sizes, row_length, **options | like)
         self.linear = _Weights(sizes, 1, **self.embedding.options() | like)
-        self.bias = nn.Parameter(torch.zeros(1, **like))
+        self.initial_bias = float(initial_bias)
+        self.bias = nn.Parameter(torch.full((1,), self.initial_bias, **like))
 
     def _row_length(self, fields: int, dim: int) -> int:
         return dim
 
     def reset_parameters(self) -> None:
         reset_children(self)
-        nn.init.zeros_(self.bias)
+        nn.init.constant_(self.bias, self.initial_bias)
 
     def forward(
         self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
@@ -116,6 +120,7 @@ class DeepFM(FM):
         *,
         dropout: float = 0.0,
         batch_norm: bool = False,
+        initial_bias: float = 0.0,
         widths: Iterable[int] | None = None,
         mode: str = "sum",
         sparse: bool = False,
@@ -123,7 +128,9 @@ class DeepFM(FM):
         dtype: torch.dtype | None = None,
     ) -> None:
         like: dict[str, Any] = {"device": device, "dtype": dtype}
-        super().__init__(sizes, dim, widths=widths, mode=mode, sparse=sparse, **like)
+        super().__init__(
+            sizes, dim, initial_bias=initial_bias, widths=widths, mode=mode, sparse=sparse, **like
+        )
         inputs = len(self.embedding.sizes) * self.embedding.dim
         self.mlp = MLP(inputs, hidden, 1, dropout=dropout, batch_norm=batch_norm, **like)
         self.mlp.layers[-1].register_parameter("bias", None)  # The model has w₀ already.

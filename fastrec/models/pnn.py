@@ -19,9 +19,16 @@ class PNN(nn.Module):
     `"both"` for the paper's `ProductLayer`, or `"pair"` or `"kernel"` for the later `PairLayer`.
     `widths`, `mode`, `sparse` and the optional values are those of `FieldEmbedding`.
 
+    `inner_scale` multiplies the initial size of the inner product term, if there is one.
+    `initial_bias` is the output bias's initial value, which is otherwise drawn as `nn.Linear`'s.
+
     >>> PNN([3, 5], dim=4, hidden=[16, 8], product="both")(torch.tensor([[2, 4]])).shape
     torch.Size([1])
     """
+
+    # Modules that fastrec 0.1.0 pickled lack these attributes.
+    inner_scale: float = 1.0
+    initial_bias: float | None = None
 
     def __init__(
         self,
@@ -32,6 +39,8 @@ class PNN(nn.Module):
         product: str = "inner",
         dropout: float = 0.0,
         batch_norm: bool = False,
+        inner_scale: float = 1.0,
+        initial_bias: float | None = None,
         widths: Iterable[int] | None = None,
         mode: str = "sum",
         sparse: bool = False,
@@ -39,6 +48,9 @@ class PNN(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
+        if not inner_scale >= 0:
+            raise ValueError(f"PNN: inner_scale is {inner_scale!r}; expected at least 0")
+        self.inner_scale, self.initial_bias = inner_scale, initial_bias
         like: dict[str, Any] = {"device": device, "dtype": dtype}
         units = [size(self, f"hidden[{i}]", width) for i, width in enumerate(hidden)]
         size(self, "len(hidden)", len(units))
@@ -56,6 +68,7 @@ class PNN(nn.Module):
             **like,
         )
         self.mlp = MLP(units[0], units[1:], 1, dropout=dropout, batch_norm=batch_norm, **like)
+        self._adjust_initial_values()
 
     @property
     def bias(self) -> Tensor:
@@ -65,6 +78,17 @@ class PNN(nn.Module):
 
     def reset_parameters(self) -> None:
         reset_children(self)
+        self._adjust_initial_values()
+
+    @torch.no_grad()
+    def _adjust_initial_values(self) -> None:
+        """Applies `initial_bias` and `inner_scale` to freshly initialised layers."""
+        if self.initial_bias is not None:
+            self.bias.fill_(self.initial_bias)
+        if isinstance(self.product, ProductLayer) and "inner" in self.product.products:
+            # The term is quadratic in theta, and the layer's bias centres it.
+            self.product.get_parameter("products.inner.theta").mul_(self.inner_scale**0.5)
+            self.product.bias.mul_(self.inner_scale)
 
     def forward(
         self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None

@@ -16,7 +16,7 @@ OPTIMIZER_STATES = 1  # tensors that RMSprop keeps for each weight
 
 def build_model(library: Library, vectors: Tensor, settings: DeepConnSettings) -> DeepCoNN:
     """Builds a model whose predictions start from the mean rating."""
-    model = DeepCoNN(
+    return DeepCoNN(
         vectors,
         filters=settings.filters,
         window=settings.window,
@@ -29,10 +29,9 @@ def build_model(library: Library, vectors: Tensor, settings: DeepConnSettings) -
         biases=settings.biases,
         users=len(library.users) + 1,
         items=len(library.items) + 1,
+        initial_bias=library.mean(),
         device=torch.get_default_device(),  # "meta" during the memory check
     )
-    torch.nn.init.constant_(model.offset, library.mean())
-    return model
 
 
 def build_trainer(model: DeepCoNN, settings: DeepConnSettings, seed: int = 0) -> Trainer:

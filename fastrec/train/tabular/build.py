@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import nn
 
 from fastrec import optim
@@ -40,17 +39,15 @@ def architecture(settings: TabularSettings) -> dict[str, Any]:
 def build_model(
     model_class: ModelClass, encoding: Encoding, settings: TabularSettings
 ) -> nn.Module:
-    own = architecture(settings)
-    inner_scale = own.pop("inner_scale", None)
-    model: Any = model_class(
-        encoding.sizes, **own, widths=encoding.widths, mode=encoding.mode, sparse=True
+    """Calls the model's constructor. Nothing alters the model afterwards."""
+    return model_class(
+        encoding.sizes,
+        **architecture(settings),
+        initial_bias=initial_bias(encoding),
+        widths=encoding.widths,
+        mode=encoding.mode,
+        sparse=True,
     )
-    nn.init.constant_(model.bias, initial_bias(encoding))
-    if inner_scale is not None and own["product"] in ("inner", "both"):
-        with torch.no_grad():
-            model.product.products["inner"].theta *= inner_scale**0.5
-            model.product.bias *= inner_scale  # which centres that term
-    return model
 
 
 def build_trainer(model: nn.Module, encoding: Encoding, settings: TabularSettings) -> Trainer:
