@@ -61,7 +61,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	@# A weak symbol in a kernel would let the linker mix up the instruction sets.
-	@symbols=$$(nm -C $(AVX_OBJECTS)) && ! echo "$$symbols" | grep ' W '
+	symbols=$$(nm -C $(AVX_OBJECTS)) && ! echo "$$symbols" | grep ' W '
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only -q

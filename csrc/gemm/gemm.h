@@ -63,8 +63,8 @@ constexpr Update add_if(bool condition) { return condition ? Update::add : Updat
 
 // C = A @ B, or C += A @ B. The rows of C are written up to a whole vector.
 template <class T>
-void gemm(MatrixA<T> a, ConstBlock<T> b, GemmShape shape, Block<T> c, Update update,
-          RowPrefetcher* prefetcher = nullptr) {
+FASTREC_INLINE inline void gemm(MatrixA<T> a, ConstBlock<T> b, GemmShape shape, Block<T> c,
+                                Update update, RowPrefetcher* prefetcher = nullptr) {
   const auto epilogue = [c, add = update == Update::add](const auto& tile) FASTREC_INLINE {
     if (add) {
       tile.for_each([&](Index i, Index j, Vec<T> sum)

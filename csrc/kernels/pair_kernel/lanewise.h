@@ -151,24 +151,27 @@ struct BackwardBlock {
   Index rows;
 };
 
+// Does the work of `matrix_backward` for diagonal matrices, element by element.
 template <class T>
 FASTREC_NOINLINE void diagonal_backward(const StackedKernel<T>& kernel,
-                                        const BackwardBlock<T> block, Index i, Index j,
-                                        Index pair) {
+                                        const BackwardBlock<T> block, PairGroup group) {
   const Index dim = kernel.dim;
-  const T *grad = block.grad_out[pair], *weights = kernel.matrix(pair);
-  for (Index m = 0; m < dim; ++m) {
-    const Index x = i * dim + m, y = j * dim + m;
-    const T weight = weights[m];
-    Vec<T> sum{};
-    for (Index b = 0; b < block.rows; b += kLanes<T>) {
-      const Vec<T> u = load(grad + b) * load(block.f[y] + b), f_i = load(block.f[x] + b);
-      sum += u * f_i;
-      if (!block.grad_f.data) continue;
-      store(block.grad_f[x] + b, load(block.grad_f[x] + b) + weight * u);
-      store(block.grad_f[y] + b, load(block.grad_f[y] + b) + weight * load(grad + b) * f_i);
+  for (Index k = 0; k < group.count; ++k) {
+    const Index pair = group.pair + k;
+    const T *grad = block.grad_out[pair], *weights = kernel.matrix(pair);
+    for (Index m = 0; m < dim; ++m) {
+      const Index x = group.i * dim + m, y = (group.j + k) * dim + m;
+      const T weight = weights[m];
+      Vec<T> sum{};
+      for (Index b = 0; b < block.rows; b += kLanes<T>) {
+        const Vec<T> u = load(grad + b) * load(block.f[y] + b), f_i = load(block.f[x] + b);
+        sum += u * f_i;
+        if (!block.grad_f.data) continue;
+        store(block.grad_f[x] + b, load(block.grad_f[x] + b) + weight * u);
+        store(block.grad_f[y] + b, load(block.grad_f[y] + b) + weight * load(grad + b) * f_i);
+      }
+      if (block.grad_kernel.data) block.grad_kernel[pair][m] += sum_lanes(sum);
     }
-    if (block.grad_kernel.data) block.grad_kernel[pair][m] += sum_lanes(sum);
   }
 }
 
@@ -236,11 +239,7 @@ void lanewise_backward(const StackedKernel<T>& kernel, const View& grad_out, con
       if (given(grad_f)) fill_zero(grad_f_t.data, size * ld);
       const BackwardBlock<T> block{f_t, {grad_f_t.data, ld}, grad_out_t, partial, rows.size()};
       kernel.for_groups([&](PairGroup group) {
-        if (kernel.diagonal) {
-          for (Index k = 0; k < group.count; ++k)
-            diagonal_backward(kernel, block, group.i, group.j + k, group.pair + k);
-          return;
-        }
+        if (kernel.diagonal) return diagonal_backward(kernel, block, group);
         if (group.j == group.i + 1 && given(grad_kernel)) {
           read_padded(f, rows, {group.i * dim, (group.i + 1) * dim}, f_i_by_row);
         }
