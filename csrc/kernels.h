@@ -23,7 +23,8 @@ enum class Isa { baseline, avx2, avx512 };
 // A route is one of a kernel's alternative algorithms. A kernel that has several takes the route as
 // its first argument, and throws if that route cannot serve the other arguments. Each kernel has
 // one `choose_route`. If that is beside the kernel, `automatic` asks for its choice, and the kernel
-// returns the route that ran. For ipnn and opnn it is in the Python launcher.
+// returns the route that ran. For ipnn and opnn it is in the Python launcher. Python passes
+// routes by the names in bindings.cpp.
 enum class Route {
   automatic,
   by_features,

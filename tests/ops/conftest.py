@@ -5,7 +5,7 @@ from tests.ops.table import ROUTES
 
 @pytest.fixture(autouse=True)
 def _poisoned(poisoned_buffers):
-    """Every test of an operation has them."""
+    """Starts every output as NaN, so that a value which no kernel wrote fails the test."""
 
 
 @pytest.fixture(autouse=True)
@@ -19,9 +19,12 @@ def _only_where_there_is_a_kernel(request):
 
 @pytest.fixture(params=ROUTES, ids=str)
 def route(request, backend):
-    """Every entry on every back end, and on each C++ route where it has two."""
+    """Gives every entry on every back end, and ipnn and opnn both packed and not packed.
+
+    test_cpu_routes.py forces each route of every C++ kernel by name.
+    """
     entry = request.param
     if entry.packed and not backend.compiled:
-        pytest.skip("only the C++ kernels have two routes")
+        pytest.skip("only the C++ kernels can be forced onto the packed route")
     with entry.route():
         yield entry

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# The kernels on emulated processors: x86-64 without AVX, and aarch64. For Debian 12, with the
-# packages qemu-user and g++-aarch64-linux-gnu.
+# Tests the kernels on emulated processors: aarch64, and x86-64 without AVX. It needs Debian 12 with
+# the packages qemu-user and g++-aarch64-linux-gnu.
 source "$(dirname "$0")/common.sh"
 cd "$root"
 
+# The first run unpacks Python, torch and pytest for aarch64 into this folder.
 arm=$work/aarch64
 if [[ ! -d $arm/site ]]; then
   mkdir -p "$arm"/{lists/partial,debs}
@@ -32,6 +33,6 @@ FASTREC_TEST_EXTENSION=$(echo "$arm"/build/_C*.so) PYTHONPATH=$arm/site \
   qemu-aarch64 -cpu neoverse-n1 -L "$arm/root" "$arm/root/usr/bin/python3.11" \
   -m pytest "${quick[@]}" -k "baseline and $small"
 
-old=(qemu-x86_64 -cpu Nehalem "$bin/python")
-"${old[@]}" -c "import fastrec; assert fastrec.backends() == ['baseline', 'reference']"
-"${old[@]}" -m pytest "${quick[@]}" -k "baseline and $small"
+without_avx=(qemu-x86_64 -cpu Nehalem "$bin/python")
+"${without_avx[@]}" -c "import fastrec; assert fastrec.backends() == ['baseline', 'reference']"
+"${without_avx[@]}" -m pytest "${quick[@]}" -k "baseline and $small"
