@@ -15,7 +15,7 @@ from fastrec.data.rows import AnyRows, Window, windows
 from fastrec.train.callbacks import CheckpointCallback, Watcher
 from fastrec.train.distributed import ProcessGroup
 from fastrec.train.ema import EMA
-from fastrec.train.inference import device_of, outputs_and_targets, predict  # noqa: F401
+from fastrec.train.inference import device_of, outputs_and_targets
 from fastrec.train.metrics import Scores
 from fastrec.train.objective import Objective
 from fastrec.train.settings import Settings

@@ -261,12 +261,3 @@ COMMON_OPTIONS = (
     ),
     *options_of(RunOptions),
 )
-
-
-def __getattr__(name: str) -> Any:
-    """Forwards names that bench/ and tests/models still import."""
-    if name not in ("PnnSettings", "TITLES"):
-        raise AttributeError(name)
-    from fastrec.train.registry import MODELS, PnnSettings
-
-    return {key: spec.title for key, spec in MODELS.items()} if name == "TITLES" else PnnSettings

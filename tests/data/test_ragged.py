@@ -12,11 +12,11 @@ from fastrec.data.storage.ragged import RaggedFileRows
 from fastrec.nn import FieldEmbedding
 from fastrec.train import load, train
 from tests.data.tables import encoded, labelled, save, uneven_rows
-from tests.train.runs import TABLE_MODELS
+from tests.train.runs import TABULAR_MODELS
 
 
 @pytest.mark.parametrize("form", ["frame", "libffm"])
-@pytest.mark.parametrize("kind", TABLE_MODELS)
+@pytest.mark.parametrize("kind", TABULAR_MODELS)
 def test_ragged_rows_train_and_score_as_padded_ones(tmp_path, kind, form):
     data = uneven_rows()
     if form == "libffm":
@@ -49,7 +49,7 @@ def slots_and_peak(data, **options):
     tracemalloc.start()
     with (
         torch.nn.modules.module.register_module_forward_pre_hook(count),
-        mock.patch("fastrec.train.linear.STEPS", 2),  # the baseline's, which only take time here
+        mock.patch("fastrec.train.tabular.baseline.STEPS_PER_EPOCH", 2),  # to save time
     ):
         train("pnn", data, epochs=1, **options)
     peak = tracemalloc.get_traced_memory()[1]

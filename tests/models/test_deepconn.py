@@ -8,7 +8,7 @@ from fastrec.data.synthetic import synthetic_reviews
 from fastrec.models import DeepCoNN
 from fastrec.models.towers import TfidfTower
 from fastrec.train.experiment import Experiment
-from fastrec.train.loop import predict
+from fastrec.train.inference import predict
 from fastrec.train.recommender import Recommender
 from fastrec.train.settings import DeepConnSettings
 from tests.compare import assert_close

@@ -5,9 +5,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 import fastrec
 from fastrec.data.synthetic import synthetic_clicks
 from fastrec.models import PNN
-from fastrec.train.average import Average
-from fastrec.train.settings import PnnSettings
-from fastrec.train.tables import build, trainer_of
+from fastrec.train.ema import EMA
+from fastrec.train.registry import PnnSettings
+from fastrec.train.tabular.build import build_model, build_trainer
 
 PRODUCTS = ["inner", "outer", "both", "pair", "kernel"]
 
@@ -42,11 +42,11 @@ def auc(data, product, **settings):
     settings |= {"inner_scale": 1, "dropout": 0.1, "weight_decay": 0}
     torch.manual_seed(0)
     settings = PnnSettings(product=product or "outer", **settings)
-    model = build("pnn", data.encoding, settings)
+    model = build_model(PNN, data.encoding, settings)
     if product is None:
         model.product.products.clear()
-    trainer = trainer_of(model, data.encoding, settings)
-    trainer.average = Average(model)  # none, for it would trail a short run
+    trainer = build_trainer(model, data.encoding, settings)
+    trainer.ema = EMA(model)  # none, for it would trail a short run
     trainer.fit(data.train, data.validation)
     return trainer.scores(data.test)["auc"]
 

@@ -2,7 +2,7 @@ import re
 
 import tests.peers.layers  # noqa: F401  (turns DeepCTR-Torch's version check off)
 from tests.test_examples import last_number, run_example
-from tests.train.test_team import torchrun
+from tests.train.test_distributed import torchrun
 
 
 def test_the_deepctr_model_is_accelerated_and_learns(pytestconfig, capsys):

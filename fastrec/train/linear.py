@@ -1,3 +1,0 @@
-"""Holds a name that tests/data still patches."""
-
-STEPS = 100
