@@ -27,7 +27,7 @@ def _review_tokens(path: Path) -> tuple[Tensor, int]:
     from fastrec.data.reviews.words import Vocabulary, tokenize
 
     texts = [tokenize(text) for text in read_reviews(path).texts]
-    vocabulary = Vocabulary.of(texts, min_count=1)
+    vocabulary = Vocabulary.from_texts(texts, min_count=1)
     return torch.tensor([id_ for text in texts for id_ in vocabulary.encode(text)]), len(vocabulary)
 
 

@@ -4,7 +4,7 @@ import statistics
 
 from fastrec.cli.common import print_scores, print_table
 from fastrec.data.messages import plural
-from fastrec.data.tabular.splits import NOTED_REPEATS_SHARE
+from fastrec.data.tabular.encoded import MIN_REPORTED_OVERLAP
 from fastrec.train.deepconn.scores import pool
 from fastrec.train.deepconn.task import DeepConnTask
 from fastrec.train.metrics import Scores
@@ -36,7 +36,7 @@ def _print_tabular(title: str, report: Report) -> None:
     heading = f"on the {report['scored']} rows"
     print_scores(heading, {title: report["test"], baseline: report["baseline"]})
     repeats = report.get("repeats")
-    if repeats and repeats["share"] >= NOTED_REPEATS_SHARE and repeats["new_rows"]:
+    if repeats and repeats["share"] >= MIN_REPORTED_OVERLAP and repeats["new_rows"]:
         heading = f"on the {plural(repeats['new_rows'], 'row')} that training has not seen"
         print_scores(heading, {title: repeats["test"], baseline: repeats["baseline"]})
 

@@ -34,7 +34,7 @@ class FileOptions:
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnOptions:
     """The label and the column types of tabular data, where they are not to be inferred."""
 
     label: str | None = None
@@ -58,7 +58,7 @@ class ReviewColumns:
 
 
 @dataclass(frozen=True)
-class Split:
+class SplitOptions:
     """How rows are divided into training, validation and test sets.
 
     `split` is one of:

@@ -1,7 +1,7 @@
 """The last stage: serves encoded rows, through a shuffle buffer, to be cut into batches.
 
-A split's rows (`AnyRows`) may be in memory or on disk. `windows` loads them a buffer (`Window`) at
-a time. A batch is a slice of a buffer, which the training loop passes to `Window.run`.
+A split's rows (`RowSource`) may be in memory or on disk. `iter_buffers` loads them a buffer (`RowBuffer`) at
+a time. A batch is a slice of a buffer, which the training loop passes to `RowBuffer.run`.
 """
 
 import dataclasses
@@ -17,11 +17,11 @@ from torch import Tensor, nn
 from fastrec.data.utils.arrays import ceil_div
 
 CHUNK_ROWS = 128  # consecutive rows that are read from disk together
-WINDOW = 1 << 17  # the most rows in the shuffle buffer
+MAX_BUFFER_ROWS = 1 << 17  # the most rows in the shuffle buffer
 MAX_BUFFER_IDS = 1 << 23  # the most ids in it, which limits wide rows
 
 
-class Window(Protocol):
+class RowBuffer(Protocol):
     """A buffer of rows in memory, whose slices are batches."""
 
     @property
@@ -29,13 +29,13 @@ class Window(Protocol):
 
     def __len__(self) -> int: ...
 
-    def to(self, device: torch.device) -> "Window": ...
+    def to(self, device: torch.device) -> "RowBuffer": ...
 
     def run(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
         """Calls the model on the batch `index`, and returns its outputs."""
 
 
-class AnyRows(Protocol):
+class RowSource(Protocol):
     """The encoded rows of one split, in memory or on disk."""
 
     @property
@@ -44,13 +44,13 @@ class AnyRows(Protocol):
 
     def __len__(self) -> int: ...
 
-    def take(self, index: np.ndarray) -> Window:
+    def take(self, index: np.ndarray) -> RowBuffer:
         """Loads these rows into memory, in this order."""
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Encoded rows in memory. They are both an `AnyRows` and a `Window`."""
+    """Encoded rows in memory. They are both an `RowSource` and a `RowBuffer`."""
 
     inputs: tuple[Tensor, ...]  # the model's arguments, with the rows along dimension 0
     targets: Tensor
@@ -81,9 +81,9 @@ class Rows:
         return dataclasses.replace(self, inputs=inputs, targets=self.targets.to(device))
 
 
-def windows(
-    rows: AnyRows, batch_size: int, seed: Sequence[int] | None = None, start: int = 0
-) -> Iterator[Window]:
+def iter_buffers(
+    rows: RowSource, batch_size: int, seed: Sequence[int] | None = None, start: int = 0
+) -> Iterator[RowBuffer]:
     """Yields one epoch's rows in buffers, each of which holds a whole number of batches.
 
     With a `seed` the rows are shuffled, and without one they keep their order. The first `start`
@@ -101,7 +101,7 @@ def windows(
         yield rows.take(index[already_done:])
 
 
-def chosen_windows(rows: AnyRows, chosen: np.ndarray) -> Iterator[Window]:
+def iter_masked_buffers(rows: RowSource, chosen: np.ndarray) -> Iterator[RowBuffer]:
     """Yields the rows that the mask `chosen` marks, in order, a buffer at a time."""
     buffer_rows = _max_buffer_rows(rows)
     for first in range(0, len(rows), buffer_rows):
@@ -110,8 +110,8 @@ def chosen_windows(rows: AnyRows, chosen: np.ndarray) -> Iterator[Window]:
             yield rows.take(index)
 
 
-def _max_buffer_rows(rows: AnyRows) -> int:
-    return min(WINDOW, MAX_BUFFER_IDS // rows.width)
+def _max_buffer_rows(rows: RowSource) -> int:
+    return min(MAX_BUFFER_ROWS, MAX_BUFFER_IDS // rows.width)
 
 
 class _ChunkShuffle:

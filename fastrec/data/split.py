@@ -6,7 +6,7 @@ import numpy as np
 
 from fastrec.data import DataError
 from fastrec.data.messages import option
-from fastrec.data.options import Split
+from fastrec.data.options import SplitOptions
 from fastrec.data.utils.arrays import ceil_div
 
 TRAINING, VALIDATION, TEST = SPLITS = range(3)
@@ -19,7 +19,9 @@ MAX_SAMPLED_TIMES = 1 << 20  # from which the boundaries of a split by time are 
 TimeBlocks = Callable[[], Iterable[np.ndarray]]
 
 
-def resolve_split(asked: Split, default: Split, *, has_validation: bool, has_test: bool) -> Split:
+def resolve_split(
+    asked: SplitOptions, default: SplitOptions, *, has_validation: bool, has_test: bool
+) -> SplitOptions:
     """Fills in from `default` what the user left open.
 
     A split that the user gave as a dataset of its own takes no share of the rows.
@@ -30,7 +32,7 @@ def resolve_split(asked: Split, default: Split, *, has_validation: bool, has_tes
     def share(asked_share: float | None, default_share: float | None) -> float | None:
         return default_share if asked_share is None else asked_share
 
-    return Split(
+    return SplitOptions(
         split=asked.split or ("time" if asked.time else default.split),
         time=asked.time,
         test_share=0.0 if has_test else share(asked.test_share, default.test_share),
@@ -41,7 +43,7 @@ def resolve_split(asked: Split, default: Split, *, has_validation: bool, has_tes
 
 
 def assign_splits(
-    row_count: int, split: Split, seed: int, times: TimeBlocks | None = None
+    row_count: int, split: SplitOptions, seed: int, times: TimeBlocks | None = None
 ) -> np.ndarray:
     """Returns TRAINING, VALIDATION or TEST for each row, in one byte each."""
     test_share, validation_share = split.test_share or 0, split.validation_share or 0

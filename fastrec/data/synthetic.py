@@ -5,13 +5,13 @@ import itertools
 import numpy as np
 import torch
 
-from fastrec.data.options import Split
+from fastrec.data.options import SplitOptions
 from fastrec.data.parsing.rules import Label
 from fastrec.data.reviews.records import Reviews
 from fastrec.data.rows import Rows
 from fastrec.data.split import SPLITS, assign_splits
+from fastrec.data.tabular.encoded import EncodedData
 from fastrec.data.tabular.fields import FIRST_VALUE_ID, Encoding, Field, Vocabulary
-from fastrec.data.tabular.splits import ClickData
 
 
 def _long_tailed_ids(generator: np.random.Generator, size: int, count: int) -> np.ndarray:
@@ -20,7 +20,7 @@ def _long_tailed_ids(generator: np.random.Generator, size: int, count: int) -> n
     return generator.choice(size, count, p=weights / weights.sum())
 
 
-def synthetic_clicks(rows: int = 60_000, fields: int = 8, seed: int = 0) -> ClickData:
+def synthetic_clicks(rows: int = 60_000, fields: int = 8, seed: int = 0) -> EncodedData:
     """Generates clicks that depend a little on single fields, and mostly on pairs of them.
 
     A pair's effect is the inner product of two latent vectors. One set of vectors links every pair
@@ -44,7 +44,7 @@ def synthetic_clicks(rows: int = 60_000, fields: int = 8, seed: int = 0) -> Clic
     logits = sum(weight * effect / np.std(effect) for weight, effect in effects) - 1.5
     labels = generator.logistic(size=rows) < logits
     all_rows = Rows((torch.from_numpy(ids + FIRST_VALUE_ID),), torch.from_numpy(labels).float())
-    splits = assign_splits(rows, Split("end", test_share=0.2, validation_share=0.1), seed)
+    splits = assign_splits(rows, SplitOptions("end", test_share=0.2, validation_share=0.1), seed)
     train, validation, test = (all_rows.take(np.flatnonzero(splits == x)) for x in SPLITS)
     id_fields = [
         Field(f"f{i}", "categorical", vocabulary=_numeral_vocabulary(n))
@@ -52,7 +52,7 @@ def synthetic_clicks(rows: int = 60_000, fields: int = 8, seed: int = 0) -> Clic
     ]
     label = Label("label", "clicks", mean=train.targets.mean().item())
     encoding = Encoding(label, id_fields, widths=[1] * fields)
-    return ClickData("synthetic click log", encoding, train, validation, test)
+    return EncodedData("synthetic click log", encoding, train, validation, test)
 
 
 def _numeral_vocabulary(count: int) -> Vocabulary:

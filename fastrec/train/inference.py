@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastrec.data.rows import AnyRows, chosen_windows, windows
+from fastrec.data.rows import RowSource, iter_buffers, iter_masked_buffers
 
 MAX_BATCH_ROWS = 4096
 MAX_BATCH_IDS = 64 * MAX_BATCH_ROWS  # so wide rows come in smaller batches
@@ -22,22 +22,22 @@ def device_of(model: nn.Module) -> torch.device:
 
 @torch.no_grad()
 def outputs_and_targets(
-    model: nn.Module, rows: AnyRows, mask: np.ndarray | None = None
+    model: nn.Module, rows: RowSource, mask: np.ndarray | None = None
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yields the outputs and targets of all rows, or those in `mask`, a window at a time.
+    """Yields the outputs and targets of all rows, or those in `mask`, a buffer at a time.
 
     The model is put in evaluation mode.
     """
     model.eval()
     device = device_of(model)
     size = max(1, min(MAX_BATCH_ROWS, MAX_BATCH_IDS // rows.width))
-    for window in windows(rows, size) if mask is None else chosen_windows(rows, mask):
-        batches = (slice(start, start + size) for start in range(0, len(window), size))
-        outputs = torch.cat([window.run(model, batch, device) for batch in batches])
-        yield outputs.cpu(), window.targets
+    for buffer in iter_buffers(rows, size) if mask is None else iter_masked_buffers(rows, mask):
+        batches = (slice(start, start + size) for start in range(0, len(buffer), size))
+        outputs = torch.cat([buffer.run(model, batch, device) for batch in batches])
+        yield outputs.cpu(), buffer.targets
 
 
-def predict(model: nn.Module, rows: AnyRows) -> Tensor:
+def predict(model: nn.Module, rows: RowSource) -> Tensor:
     """Returns the model's outputs for all rows."""
     pieces = [outputs for outputs, _ in outputs_and_targets(model, rows)]
     return torch.cat(pieces) if pieces else torch.zeros(0)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastrec.data.rows import AnyRows, Window, windows
+from fastrec.data.rows import RowBuffer, RowSource, iter_buffers
 from fastrec.train.callbacks import CheckpointCallback, Watcher
 from fastrec.train.distributed import ProcessGroup
 from fastrec.train.ema import EMA
@@ -79,8 +79,8 @@ class Trainer:
 
     def fit(
         self,
-        train: AnyRows,
-        validation: AnyRows,
+        train: RowSource,
+        validation: RowSource,
         watcher: Watcher | None = None,
         checkpointer: CheckpointCallback | None = None,
     ) -> None:
@@ -94,7 +94,7 @@ class Trainer:
                 checkpointer.save(self)
         self.model.load_state_dict(self.best_weights)
 
-    def scores(self, rows: AnyRows, mask: np.ndarray | None = None) -> Scores:
+    def scores(self, rows: RowSource, mask: np.ndarray | None = None) -> Scores:
         """Returns the model's metrics on all rows, or on those in `mask`."""
         return self.objective.scores(outputs_and_targets(self.model, rows, mask))
 
@@ -109,7 +109,7 @@ class Trainer:
         self,
         module: nn.Module,
         sparse_tables: list[Tensor],
-        rows: AnyRows,
+        rows: RowSource,
         watcher: Watcher,
         checkpointer: CheckpointCallback | None,
     ) -> None:
@@ -119,9 +119,9 @@ class Trainer:
         started = time.perf_counter() - progress.seconds
         pending_loss = torch.zeros((), dtype=torch.float64, device=self.device)
         sync_is_free = self.group.size == 1 and self.device.type == "cpu"
-        for window, start, stop in self._batches(rows):
+        for buffer, start, stop in self._batches(rows):
             count = stop - start
-            pending_loss.add_(self._step(module, sparse_tables, window, start, stop), alpha=count)
+            pending_loss.add_(self._step(module, sparse_tables, buffer, start, stop), alpha=count)
             if self.ema.is_due(progress.done, progress.done + count, total):
                 progress.averaged += 1
                 self.ema.update(progress.averaged)
@@ -134,16 +134,23 @@ class Trainer:
                     checkpointer.save(self)
                 watcher.step(progress.epoch, progress.done, total)
 
-    def _batches(self, rows: AnyRows) -> Iterator[tuple[Window, int, int]]:
-        """Yields each batch as a window of shuffled rows, and its start and stop in the window."""
+    def _batches(self, rows: RowSource) -> Iterator[tuple[RowBuffer, int, int]]:
+        """Yields each batch as a buffer of shuffled rows, and its start and stop in the buffer."""
         size = self.settings.batch_size
-        for window in windows(rows, size, (self.seed, self.progress.epoch), self.progress.done):
-            on_device, count = window.to(self.device), len(window)
+        for buffer in iter_buffers(
+            rows, size, (self.seed, self.progress.epoch), self.progress.done
+        ):
+            on_device, count = buffer.to(self.device), len(buffer)
             for start in range(0, count, size):
                 yield on_device, start, min(count, start + size)
 
     def _step(
-        self, module: nn.Module, sparse_tables: list[Tensor], window: Window, start: int, stop: int
+        self,
+        module: nn.Module,
+        sparse_tables: list[Tensor],
+        buffer: RowBuffer,
+        start: int,
+        stop: int,
     ) -> Tensor:
         """Takes one optimizer step on this process's shard of a batch, and returns its loss."""
         shard, loss_weight = self.group.shard(start, stop)
@@ -157,8 +164,8 @@ class Trainer:
             if self.bfloat16
             else contextlib.nullcontext()
         ):
-            outputs = window.run(module, shard, self.device)
-        loss = self.objective.loss(outputs.float(), window.targets[shard].to(self.device))
+            outputs = buffer.run(module, shard, self.device)
+        loss = self.objective.loss(outputs.float(), buffer.targets[shard].to(self.device))
         if loss_weight != 1:
             loss = loss * loss_weight
         self.optimizer.zero_grad()
@@ -181,7 +188,7 @@ class Trainer:
         self.progress.loss += loss
         return wants_checkpoint
 
-    def _end_epoch(self, validation: AnyRows) -> dict[str, Any]:
+    def _end_epoch(self, validation: RowSource) -> dict[str, Any]:
         """Validates, keeps the weights if they are the best yet, and returns the epoch's record."""
         progress, metric = self.progress, self.objective.metric
         with self.ema.applied():

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from fastrec.data.messages import plural
-from fastrec.data.rows import AnyRows
+from fastrec.data.rows import RowSource
 from fastrec.train.callbacks import Watcher
 from fastrec.train.checkpoint import Checkpoint
 from fastrec.train.checkpoint.checkpointer import TaskContents
@@ -38,15 +38,15 @@ class Sources(NamedTuple):
 class Splits:
     """The encoded rows of one split, with what a user should know of them."""
 
-    train: AnyRows
-    validation: AnyRows
-    test: AnyRows
+    train: RowSource
+    validation: RowSource
+    test: RowSource
     description: str
     columns: Mapping[str, str] = field(default_factory=dict)  # how each was treated
     notes: Sequence[str] = ()
 
     @property
-    def parts(self) -> dict[str, AnyRows]:
+    def parts(self) -> dict[str, RowSource]:
         """The rows, under the names that a report uses."""
         return {"training": self.train, "validation": self.validation, "test": self.test}
 

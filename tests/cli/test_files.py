@@ -9,7 +9,7 @@ from fastrec.cli import app
 from fastrec.data import DataError
 from fastrec.train import SettingError, train
 from tests.cli.test_commands import SMALL_DEEPCONN, run, run_json
-from tests.data.tables import labelled, save
+from tests.data.datasets import labelled, save
 
 ADULT = "age,work,weight,education,years,marital,job,role,race,sex,gain,loss,hours,country,label"
 

@@ -14,7 +14,7 @@ import pytest
 
 from fastrec.train import load
 from tests.cli.test_commands import SMALL_DEEPCONN, run, run_json
-from tests.data.tables import save, shop
+from tests.data.datasets import save, shop
 from tests.train.runs import TABULAR_MODELS, review_columns
 
 

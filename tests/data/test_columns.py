@@ -10,7 +10,7 @@ import pytest
 from fastrec.data import DataError
 from fastrec.data.tabular.fields import FIRST_VALUE_ID, MISSING_ID
 from fastrec.train import train
-from tests.data.tables import contents, encoded, ids, labelled, save
+from tests.data.datasets import contents, encoded, ids, labelled, save
 
 RNG = np.random.default_rng(0)
 PRICES = RNG.uniform(1, 99, 1000).round(2)

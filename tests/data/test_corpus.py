@@ -53,7 +53,7 @@ def test_duplicate_reviews_never_straddle_a_split():
     rows = list(dict.fromkeys(repetitive_rows()))
     corpus = Corpus(reviews_of(rows * 3), 10, 0)
     assert len(corpus.train) + len(corpus.validation) + len(corpus.test) == len(rows)
-    assert corpus.repeats == 2 * len(rows)
+    assert corpus.duplicate_count == 2 * len(rows)
     with_test = Corpus(reviews_of(rows), 10, 0, test=reviews_of(rows[:100]))
     assert len(with_test.train) + len(with_test.validation) == len(rows) - 100
 

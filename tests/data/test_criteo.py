@@ -7,7 +7,7 @@ import pytest
 
 from fastrec.data import DataError
 from fastrec.data.tabular.fields import FIRST_VALUE_ID, MISSING_ID, OOV_ID
-from tests.data.tables import contents, encoded, ids, save
+from tests.data.datasets import contents, encoded, ids, save
 
 
 def synthetic_rows(count=300):

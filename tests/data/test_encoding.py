@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from fastrec.data import DataError
-from fastrec.data.rows import windows
+from fastrec.data.rows import iter_buffers
 from fastrec.data.storage.padded import PaddedFileRows
 from fastrec.data.tabular.fields import FIRST_VALUE_ID, MISSING_ID, OOV_ID, RARE_ID
-from tests.data.tables import columns, contents, encoded, ids, labelled, loaded, save, shop
+from tests.data.datasets import columns, contents, encoded, ids, labelled, loaded, save, shop
 
 
 def column_types(data):
@@ -151,8 +151,8 @@ def test_an_epoch_takes_every_row_once_and_can_start_anywhere(count):
     rows.append([np.arange(2 * count, dtype=np.int32).reshape(-1, 2)], np.arange(count, dtype="f"))
 
     def order(seed, start=0):
-        with mock.patch("fastrec.data.rows.WINDOW", 4000):
-            buffers = list(windows(rows, 300, seed, start))
+        with mock.patch("fastrec.data.rows.MAX_BUFFER_ROWS", 4000):
+            buffers = list(iter_buffers(rows, 300, seed, start))
         assert all(torch.equal(x.inputs[0][:, 0], 2 * x.targets.int()) for x in buffers)
         return [target for buffer in buffers for target in buffer.targets.tolist()]
 

@@ -19,7 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastrec.data import DataError
-from tests.data.tables import columns, contents, encoded, parsed, save, shop, text_of
+from tests.data.datasets import columns, contents, encoded, parsed, save, shop, text_of
 
 ROWS = shop()
 TEXT = text_of(ROWS)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastrec.data import DataError
-from tests.data.tables import encoded, loaded, save, shop, text_of
+from tests.data.datasets import encoded, loaded, save, shop, text_of
 
 ROWS = shop(12)
 FILES = {

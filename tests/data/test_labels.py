@@ -5,7 +5,7 @@ import pytest
 
 from fastrec.data import DataError
 from fastrec.train import train
-from tests.data.tables import contents, encoded, labelled
+from tests.data.datasets import contents, encoded, labelled
 
 WORDS = ["a", "b"] * 50
 

@@ -10,7 +10,7 @@ import scipy.sparse
 from fastrec.data import DataError
 from fastrec.data.tabular.fields import FIRST_VALUE_ID, MISSING_ID
 from fastrec.train import train
-from tests.data.tables import contents, encoded, loaded, save
+from tests.data.datasets import contents, encoded, loaded, save
 
 LINES = ["1 0:1 10:0.5", "0 1:1 11:2 20:1", "1 11:1 0:1 21:1"] * 20
 

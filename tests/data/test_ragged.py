@@ -11,7 +11,7 @@ from fastrec.data import DataError
 from fastrec.data.storage.ragged import RaggedFileRows
 from fastrec.nn import FieldEmbedding
 from fastrec.train import load, train
-from tests.data.tables import encoded, labelled, save, uneven_rows
+from tests.data.datasets import encoded, labelled, save, uneven_rows
 from tests.train.runs import TABULAR_MODELS
 
 

@@ -16,7 +16,7 @@ import pytest
 
 from fastrec.data import DataError
 from fastrec.train import train
-from tests.data.tables import contents, encoded, labelled, save, shop, text_of
+from tests.data.datasets import contents, encoded, labelled, save, shop, text_of
 
 ROWS = shop()
 TEXT = text_of(ROWS)

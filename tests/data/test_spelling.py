@@ -9,7 +9,7 @@ import pytest
 
 from fastrec.data import DataError
 from fastrec.train import load, train
-from tests.data.tables import contents, encoded, labelled, save
+from tests.data.datasets import contents, encoded, labelled, save
 from tests.train.runs import SMALL_DEEPCONN, Notes
 
 RNG = np.random.default_rng(0)

@@ -126,7 +126,7 @@ def test_the_recommender(experiment):
     assert [value for _, value in best] == pytest.approx(every.topk(5).values.tolist())
     left_out = set(items[1:]) - {name for name, _ in recommender.top_items(users[1], 10**6)}
     trained_on = {items[i] for i in corpus.user_documents.others_of(1)}
-    assert left_out == trained_on | set(corpus.held.get(users[1], ())) & set(items)
+    assert left_out == trained_on | set(corpus.held_out_items.get(users[1], ())) & set(items)
 
     recommender = Recommender(experiment.run()[0], corpus)
     recommender.add_users({"kind": "word1 tone11 word2 " * 5, "harsh": "word1 tone7 word2 " * 5})

@@ -29,14 +29,14 @@ def test_both_passes_run_on_the_back_end_that_was_chosen(entry, backend):
     inputs = entry.make(entry.awkward[0], device=backend.device)
     cpp = mock.Mock(wraps=current.kernels) if backend.compiled else None
     with mock.patch.object(operation, "reference", side_effect=operation.reference) as formula:
-        if backend.compiled:
+        if backend.compiled and backends.has_cpu:
             assert current.kernels.__name__ == f"fastrec._C.{backend.name}"
             cpp.has_bfloat16_products = current.kernels.has_bfloat16_products
             with mock.patch.object(current, "kernels", cpp):
                 evaluate(entry, inputs)
             assert len(cpp.method_calls) >= 2
             formula.assert_not_called()
-        elif backend.name != "reference" and backends.has_gpu:
+        elif backend.name in ("triton", "cuda") and backends.has_gpu:
             second = "row_gradients" if issubclass(operation, EmbeddingOperation) else "backward"
             with spy(backends.gpu, "forward") as forward, spy(backends.gpu, second) as backward:
                 evaluate(entry, inputs)

@@ -8,7 +8,7 @@ import torch
 
 from fastrec.data.synthetic import synthetic_reviews
 from fastrec.train import Watcher, checkpoint
-from tests.data.tables import columns, shop
+from tests.data.datasets import columns, shop
 
 TABULAR_MODELS = ["pnn", "fm", "ffm", "deepfm"]
 SMALL_DEEPCONN = {"dim": 8, "filters": 8, "latent": 4, "length": 30}

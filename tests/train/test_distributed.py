@@ -12,7 +12,7 @@ import pytest
 
 from fastrec.train import Watcher, load, train
 from fastrec.train.checkpoint.checkpointer import Stopped
-from tests.data.tables import save, shop, uneven_rows
+from tests.data.datasets import save, shop, uneven_rows
 from tests.train.runs import TABULAR_MODELS, CtrlC, assert_same, small, without_learning_curve
 
 # Of 432 rows, or 320 reviews, the last batch has 57 or 20 rows; and then one, for two processes.

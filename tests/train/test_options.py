@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from fastrec.cli import app
-from fastrec.data.options import Columns, FileOptions, ReviewColumns, Split
+from fastrec.data.options import ColumnOptions, FileOptions, ReviewColumns, SplitOptions
 from fastrec.train import SettingError, load, train
 from fastrec.train.options import Widths
 from fastrec.train.registry import MODELS, TrainOptions
@@ -50,8 +50,8 @@ def test_every_number_has_a_range():
 
 def test_the_options_for_data_are_those_that_the_readers_take():
     assert names(FILE_OPTIONS) == fields(FileOptions)
-    assert names(COLUMN_OPTIONS) == fields(Columns)
-    assert names(SPLIT_OPTIONS) == fields(Split)
+    assert names(COLUMN_OPTIONS) == fields(ColumnOptions)
+    assert names(SPLIT_OPTIONS) == fields(SplitOptions)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -68,7 +68,7 @@ def test_the_options_of_other_models_are_refused(model):
 @pytest.mark.parametrize("model", MODELS)
 def test_options_that_describe_data_are_refused_without_any(model):
     values = {"encoding": "utf-8", "min_count": 1, "test_share": 0.1, "validation_share": 0.1}
-    describing = fields(FileOptions, Columns, ReviewColumns) | {
+    describing = fields(FileOptions, ColumnOptions, ReviewColumns) | {
         "time",
         "test",
         "validation",
@@ -101,7 +101,7 @@ def test_every_setting_changes_the_scores(model):
     usual = train(model, **options).report
     declared = {option.name: option for option in MODELS[model].options}
     # Every other option is checked above, or is one that `train` itself acts on.
-    others = fields(FileOptions, Columns, ReviewColumns, Split) | names(COMMON_OPTIONS)
+    others = fields(FileOptions, ColumnOptions, ReviewColumns, SplitOptions) | names(COMMON_OPTIONS)
     assert declared.keys() - others - {"vectors", "seeds"} == usual["settings"].keys()
     for name, value in (usual["settings"] | {"seed": 0}).items():
         if name != "patience":  # see test_patience_decides_when_training_stops

@@ -16,7 +16,7 @@ from fastrec.train.options import options_of, setting
 from fastrec.train.registry import MODELS, ModelSpec
 from fastrec.train.settings import TabularSettings
 from fastrec.train.tabular.task import TabularTask
-from tests.data.tables import columns, save, shop
+from tests.data.datasets import columns, save, shop
 from tests.train.runs import CtrlC, assert_same, small, without_learning_curve
 
 

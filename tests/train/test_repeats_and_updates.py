@@ -6,7 +6,7 @@ import pytest
 
 from fastrec.data import DataError
 from fastrec.train import ModelError, load, train
-from tests.data.tables import labelled, save
+from tests.data.datasets import labelled, save
 from tests.train.runs import SMALL_DEEPCONN, assert_same, review_columns
 
 

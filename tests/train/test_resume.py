@@ -12,7 +12,7 @@ import torch
 
 from fastrec.train import ModelError, Watcher, load, train
 from fastrec.train.checkpoint.checkpointer import Stopped
-from tests.data.tables import columns, labelled, shop
+from tests.data.datasets import columns, labelled, shop
 from tests.train.runs import (
     TABULAR_MODELS,
     CtrlC,
@@ -26,7 +26,7 @@ from tests.train.runs import (
 @pytest.mark.parametrize("kind", [*TABULAR_MODELS, "deepconn"])
 def test_a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one(tmp_path, kind):
     options, stops = small(kind) | {"resume": True}, 0
-    with mock.patch("fastrec.data.rows.WINDOW", 200), without_learning_curve():
+    with mock.patch("fastrec.data.rows.MAX_BUFFER_ROWS", 200), without_learning_curve():
         whole = train(kind, **options, out=tmp_path / "whole")
         result = None
         while not result:

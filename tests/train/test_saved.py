@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from fastrec.data import DataError
 from fastrec.train import Diverged, ModelError, Watcher, checkpoint, load, train
 from fastrec.train.objective import LogLoss
-from tests.data.tables import columns, save, shop
+from tests.data.datasets import columns, save, shop
 from tests.train.runs import TABULAR_MODELS, assert_same, review_columns, small
 
 

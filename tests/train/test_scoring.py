@@ -11,7 +11,7 @@ import torch
 
 from fastrec.data import DataError
 from fastrec.train import load, train
-from tests.data.tables import labelled, save
+from tests.data.datasets import labelled, save
 from tests.train.runs import TABULAR_MODELS, Notes, small
 
 LISTS = labelled(a=[["x", "y"], ["y"], []] * 40, b=[["p"], ["p", "q"]] * 60)

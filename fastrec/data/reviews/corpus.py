@@ -1,13 +1,11 @@
 """The driver: it takes reviews through the stages, and lets no held-out one leak into training."""
 
 from fastrec.data import DataError
-from fastrec.data.options import Split
+from fastrec.data.options import SplitOptions
 from fastrec.data.reviews.library import Library, RatingRows
-from fastrec.data.reviews.records import Review, Reviews, tokenised
+from fastrec.data.reviews.records import Review, Reviews
 from fastrec.data.reviews.split import ReviewSplits, split_reviews
 from fastrec.data.reviews.words import Vocabulary
-
-__all__ = ["Corpus", "Library", "tokenised"]
 
 
 class Corpus(Library):
@@ -25,15 +23,17 @@ class Corpus(Library):
         test: Reviews | None = None,
         *,
         validation: Reviews | None = None,
-        split: Split | None = None,
+        split: SplitOptions | None = None,
         known: Library | None = None,
     ) -> None:
         # 1. Read: the caller has done that, with `read_reviews`.
         self.description = reviews.description
 
         # 2. Split.
-        splits = split_reviews(reviews, validation, test, split or Split(), seed, known is not None)
-        self.repeats = splits.duplicate_count
+        splits = split_reviews(
+            reviews, validation, test, split or SplitOptions(), seed, known is not None
+        )
+        self.duplicate_count = splits.duplicate_count
         kept = _library_reviews(splits, known)
 
         # 3. Vocabulary.
@@ -46,7 +46,7 @@ class Corpus(Library):
             vocabulary,
             users=known.users if known else (),
             items=known.items if known else (),
-            held=_held_out_items(splits, known),
+            held_out_items=_held_out_items(splits, known),
             spelling=reviews.spelling,
         )
 
@@ -72,7 +72,7 @@ def _library_reviews(splits: ReviewSplits, known: Library | None) -> list[Review
 
 def _build_vocabulary(reviews: list[Review], known: Library | None, description: str) -> Vocabulary:
     """Numbers the reviews' words. Those of a `known` library keep their ids."""
-    vocabulary = Vocabulary.of(review.words for review in reviews)
+    vocabulary = Vocabulary.from_texts(review.words for review in reviews)
     if known:
         vocabulary = Vocabulary(list(known.vocabulary.ids | vocabulary.ids))
     if not vocabulary.ids:
@@ -82,7 +82,7 @@ def _build_vocabulary(reviews: list[Review], known: Library | None, description:
 
 def _held_out_items(splits: ReviewSplits, known: Library | None) -> dict[str, list[str]]:
     """Returns, by user, the items of the held-out reviews, which are not to be recommended."""
-    held = {user: list(items) for user, items in known.held.items()} if known else {}
+    held = {user: list(items) for user, items in known.held_out_items.items()} if known else {}
     for review in splits.drawn_validation + splits.drawn_test:
         held.setdefault(review.user, []).append(review.item)
     return held

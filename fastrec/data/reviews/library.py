@@ -41,7 +41,7 @@ class Library:
 
     - `length` is the most tokens in a document.
     - `users` and `items` get the first ids, ahead of the others in `reviews`.
-    - `held` has, by user, the items whose reviews were held out of training.
+    - `held_out_items` has, by user, the items whose reviews were held out of training.
     - `spelling` is the format version whose rules normalised the names.
     """
 
@@ -52,13 +52,13 @@ class Library:
         vocabulary: Vocabulary,
         users: Iterable[str],
         items: Iterable[str],
-        held: dict[str, list[str]],
+        held_out_items: dict[str, list[str]],
         spelling: int,
     ) -> None:
         self.reviews = reviews
         self.length = length
         self.vocabulary = vocabulary
-        self.held = held
+        self.held_out_items = held_out_items
         self.spelling = spelling
         self.users = _assign_ids(itertools.chain(users, (review.user for review in reviews)))
         self.items = _assign_ids(itertools.chain(items, (review.item for review in reviews)))
@@ -73,7 +73,7 @@ class Library:
         """Serialises the library for JSON."""
         return {
             "reviews": [[x.user, x.item, x.rating, " ".join(x.words)] for x in self.reviews],
-            "held": self.held,
+            "held": self.held_out_items,
             "spelling": self.spelling,
             "words": list(self.vocabulary.ids),
             "users": list(self.users),
@@ -93,7 +93,7 @@ class Library:
             Vocabulary(stored["words"]),
             users=stored["users"],
             items=stored["items"],
-            held=stored["held"],
+            held_out_items=stored["held"],
             spelling=stored["spelling"],
         )
 

@@ -35,7 +35,7 @@ class Review(NamedTuple):
     words: tuple[str, ...]
 
 
-def tokenised(reviews: Reviews) -> list[Review]:
+def to_records(reviews: Reviews) -> list[Review]:
     """Returns a record for each review, with its text split into words."""
     # Interning stores each distinct word once.
     words = (tuple(map(sys.intern, tokenize(text))) for text in reviews.texts)

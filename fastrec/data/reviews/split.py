@@ -6,8 +6,8 @@ import numpy as np
 
 from fastrec.data import DataError
 from fastrec.data.messages import plural
-from fastrec.data.options import Split
-from fastrec.data.reviews.records import Review, Reviews, tokenised
+from fastrec.data.options import SplitOptions
+from fastrec.data.reviews.records import Review, Reviews, to_records
 from fastrec.data.split import SMALL_DATASET_ROWS, SPLITS, assign_splits, resolve_split
 
 HELD_OUT_SHARE = 0.1  # of all reviews, for validation and again for the test
@@ -29,7 +29,7 @@ def split_reviews(
     reviews: Reviews,
     validation: Reviews | None,
     test: Reviews | None,
-    split: Split,
+    split: SplitOptions,
     seed: int,
     is_update: bool,
 ) -> ReviewSplits:
@@ -54,7 +54,7 @@ def split_reviews(
     test_share = 0 if is_update or test else HELD_OUT_SHARE
     is_small_update = is_update and len(distinct) < SMALL_DATASET_ROWS
     validation_share = 0 if is_small_update else HELD_OUT_SHARE / (1 - test_share)
-    default = Split("random", test_share=test_share, validation_share=validation_share)
+    default = SplitOptions("random", test_share=test_share, validation_share=validation_share)
     split = resolve_split(split, default, has_validation=bool(validation), has_test=bool(test))
     times = None if reviews.times is None else reviews.times[list(positions.values())]
     assigned = assign_splits(len(distinct), split, seed, None if times is None else lambda: [times])
@@ -76,4 +76,4 @@ def split_reviews(
 
 def _distinct(reviews: Reviews | None) -> dict[Review, int]:
     """Returns the distinct reviews in order of first occurrence, each with its last row."""
-    return {review: row for row, review in enumerate(tokenised(reviews))} if reviews else {}
+    return {review: row for row, review in enumerate(to_records(reviews))} if reviews else {}

@@ -43,7 +43,7 @@ class Vocabulary:
         self.ids = {word: id_ for id_, word in enumerate(words, OOV_ID + 1)}
 
     @classmethod
-    def of(
+    def from_texts(
         cls, texts: Iterable[Sequence[str]], min_count: int = 2, max_size: int = 50_000
     ) -> "Vocabulary":
         """Builds the vocabulary of the most frequent words in `texts`."""

@@ -1,4 +1,4 @@
-"""Encoded rows on disk: the encode stage appends to them, and `rows.windows` reads them back.
+"""Encoded rows on disk: the encode stage appends to them, and `rows.iter_buffers` reads them back.
 
 - `padded`: a matrix of ids with one fixed width for each field. This is the usual layout.
 - `ragged`: CSR offsets and entries, for lists of very different lengths.

@@ -6,7 +6,7 @@ It runs one sub-package for each stage. No stage imports another; `prepare` pass
 2. `schema`: infers each column's type, its parse rules and its quantile buckets.
 3. `vocabulary`: counts the values in the training rows, and gives the frequent ones an id.
 4. `encode`: maps every cell to an id, and writes each split's rows to disk.
-5. Batches: the training loop reads those rows through `fastrec.data.rows.windows`.
+5. Batches: the training loop reads those rows through `fastrec.data.rows.iter_buffers`.
 
 The other modules are what the stages share, or return:
 
@@ -15,6 +15,6 @@ The other modules are what the stages share, or return:
 - `ids`: the id of a value, by bucket or by vocabulary lookup.
 - `check`: whether a dataset has the columns that an encoding needs.
 - `presets`: the columns of Criteo's and Avazu's logs.
-- `splits`: the result of `prepare`. `report` writes its descriptions and notes.
+- `encoded`: the result of `prepare`. `report` writes its descriptions and notes.
 - `version_1`: the checksum of the data in a checkpoint of format version 1.
 """

@@ -6,25 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastrec.data.io.dataset import Dataset
-from fastrec.data.options import Columns, FileOptions, Split
+from fastrec.data.options import ColumnOptions, FileOptions, SplitOptions
 from fastrec.data.tabular import encode, read, report, schema, vocabulary
+from fastrec.data.tabular.encoded import EncodedData
 from fastrec.data.tabular.fields import Encoding
 from fastrec.data.tabular.read import read_datasets
-from fastrec.data.tabular.splits import ClickData
 
 __all__ = ["RowsToScore", "prepare", "read_datasets", "rows_to_score"]
 
 
 def prepare(
     datasets: Sequence[Dataset | None],
-    options: Columns,
-    split: Split,
+    options: ColumnOptions,
+    split: SplitOptions,
     seed: int,
     *,
     known: Encoding | None = None,
     online: bool = False,
     learn: bool = True,
-) -> ClickData:
+) -> EncodedData:
     """Takes the result of `read_datasets` to encoded training, validation and test rows.
 
     The caller parses the files itself, since their checksums tell it whether a run is resuming.
@@ -52,7 +52,7 @@ def prepare(
     # 4. Encode: each split's rows as ids, on disk.
     encoding, encoded = encode.encode_splits(data, encoding)
 
-    # 5. Batches: the training loop draws them from these rows with `fastrec.data.rows.windows`.
+    # 5. Batches: the training loop draws them from these rows with `fastrec.data.rows.iter_buffers`.
     return report.summarise(data, encoding, encoded, previous_ids, is_new=known is None)
 
 

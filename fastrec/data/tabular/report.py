@@ -10,6 +10,7 @@ from fastrec.data.messages import option, plural
 from fastrec.data.split import TEST, TRAINING, VALIDATION
 from fastrec.data.tabular.encode import EncodedSplit
 from fastrec.data.tabular.encode.overlap import find_overlap
+from fastrec.data.tabular.encoded import EncodedData, Overlap
 from fastrec.data.tabular.fields import (
     CYCLE_LENGTHS,
     FIRST_VALUE_ID,
@@ -19,7 +20,6 @@ from fastrec.data.tabular.fields import (
     group_by_column,
 )
 from fastrec.data.tabular.labelled import LabelledData
-from fastrec.data.tabular.splits import ClickData, Overlap
 
 HIGH_OOV_RATE = 0.2
 
@@ -30,7 +30,7 @@ def summarise(
     splits: list[EncodedSplit],
     previous_ids: list[np.ndarray],
     is_new: bool,
-) -> ClickData:
+) -> EncodedData:
     """Returns the encoded splits together with their report. A new encoding is from this data."""
     notes = list(data.dataset.source.notes) if is_new else source_notes(data.dataset, encoding)
     for dataset in data.held_out.values():
@@ -47,7 +47,7 @@ def summarise(
         overlap_finders[name] = functools.partial(find_overlap, split.hashes, trained_on)
         oov_rates = high_oov_rates(data.dataset, split, encoding)
         notes += oov_notes(f"the {name} rows", oov_rates)
-    return ClickData(
+    return EncodedData(
         description=data.dataset.name,
         encoding=encoding,
         train=splits[TRAINING].rows,
@@ -55,9 +55,9 @@ def summarise(
         test=splits[TEST].rows,
         columns=_describe_columns(data, encoding),
         notes=notes,
-        before=previous_ids,
-        unseen=oov_rates,
-        find_repeats=overlap_finders,
+        previous_ids=previous_ids,
+        oov_rates=oov_rates,
+        overlap_finders=overlap_finders,
     )
 
 

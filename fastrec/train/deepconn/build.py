@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fastrec import optim
-from fastrec.data.reviews.corpus import Library
+from fastrec.data.reviews.library import Library
 from fastrec.models import DeepCoNN
 from fastrec.train.ema import EMA
 from fastrec.train.loop import Trainer

@@ -13,7 +13,8 @@ from torch import Tensor
 from fastrec.data.messages import option, plural
 from fastrec.data.options import FileOptions, ReviewColumns
 from fastrec.data.reviews import Reviews, read_reviews
-from fastrec.data.reviews.corpus import Library, tokenised
+from fastrec.data.reviews.library import Library
+from fastrec.data.reviews.records import to_records
 from fastrec.models import DeepCoNN
 from fastrec.train.callbacks import Watcher
 from fastrec.train.deepconn.recommender import Recommender
@@ -116,7 +117,7 @@ class ReviewModel:
 
     def _predict(self, reviews: Reviews) -> Tensor:
         library, recommender = self.library, self._recommender
-        ratings = predict(eval_view(self.module), library.rows(tokenised(reviews)))
+        ratings = predict(eval_view(self.module), library.rows(to_records(reviews)))
         if recommender is not None:
             # Only the recommender has the users and items that were added to it.
             added = [

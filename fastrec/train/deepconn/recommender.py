@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastrec.data.reviews.corpus import Library
 from fastrec.data.reviews.documents import Documents
+from fastrec.data.reviews.library import Library
 from fastrec.data.reviews.words import tokenize
 from fastrec.models import DeepCoNN
 from fastrec.train.inference import eval_view
@@ -113,7 +113,9 @@ class Recommender:
         ratings = self.item_vectors[1:] @ self.user_vectors[user_id]
         if not reviewed and user_id < len(documents.counts):
             ratings[documents.others_of(user_id) - 1] = -torch.inf
-            held_out = (name for name in self.corpus.held.get(user, ()) if name in self.items)
+            held_out = (
+                name for name in self.corpus.held_out_items.get(user, ()) if name in self.items
+            )
             ratings[[self.items[name] - 1 for name in held_out]] = -torch.inf
         best = ratings.topk(min(k, len(ratings)))
         pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)

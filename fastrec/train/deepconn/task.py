@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from fastrec.data.messages import option, plural
-from fastrec.data.options import FileOptions, ReviewColumns, Split, listed_names
+from fastrec.data.options import FileOptions, ReviewColumns, SplitOptions, listed_names
 from fastrec.data.reviews import Reviews
-from fastrec.data.reviews.corpus import Library
+from fastrec.data.reviews.library import Library
 from fastrec.data.synthetic import synthetic_reviews
 from fastrec.models import DeepCoNN
 from fastrec.train.callbacks import Watcher
@@ -83,7 +83,7 @@ class DeepConnTask:
                 vectors=inputs.vectors,
                 device=config.device,
                 validation=inputs.validation,
-                split=from_options(Split, config.options),
+                split=from_options(SplitOptions, config.options),
                 known=known if config.is_update else None,
             )
             corpus = experiment.corpus
@@ -212,7 +212,7 @@ def _check_combination(config: RunConfig) -> None:
 def _describe(experiment: Experiment) -> str:
     corpus = experiment.corpus
     return (
-        f" (seed {experiment.seed}, {plural(corpus.repeats, 'repeated row')} left out); "
+        f" (seed {experiment.seed}, {plural(corpus.duplicate_count, 'repeated row')} left out); "
         f"{plural(len(corpus.users), 'user')}, {plural(len(corpus.items), 'item')}; "
         f"{plural(len(corpus.vocabulary) - 1, 'word')}, {experiment.matched:,} with a vector"
     )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fastrec import optim
-from fastrec.data.rows import AnyRows
+from fastrec.data.rows import RowSource
 from fastrec.data.tabular.fields import Encoding
 from fastrec.nn import FieldEmbedding
 from fastrec.train.ema import EMA
@@ -41,7 +41,7 @@ class Linear(nn.Module):
 
 
 def fit_linear(
-    encoding: Encoding, train: AnyRows, validation: AnyRows, device: torch.device
+    encoding: Encoding, train: RowSource, validation: RowSource, device: torch.device
 ) -> Trainer:
     """Trains the linear baseline in this process alone, on streamed rows like any model.
 

@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from fastrec.data.messages import option, plural
-from fastrec.data.options import Columns, FileOptions, Split
+from fastrec.data.options import ColumnOptions, FileOptions, SplitOptions
 from fastrec.data.synthetic import synthetic_clicks
+from fastrec.data.tabular.encoded import EncodedData
 from fastrec.data.tabular.fields import Encoding
-from fastrec.data.tabular.splits import ClickData
 from fastrec.nn import FieldEmbedding
 from fastrec.train.callbacks import Watcher
 from fastrec.train.checkpoint import Checkpoint
@@ -66,8 +66,8 @@ class TabularTask:
         datasets = read_datasets(
             sources,
             from_options(FileOptions, config.options),
-            from_options(Columns, config.options),
-            from_options(Split, config.options),
+            from_options(ColumnOptions, config.options),
+            from_options(SplitOptions, config.options),
             known,
         )
         return TabularInputs(datasets, known)
@@ -82,8 +82,8 @@ class TabularTask:
 
             data = prepare(
                 inputs.datasets,
-                from_options(Columns, config.options),
-                from_options(Split, config.options),
+                from_options(ColumnOptions, config.options),
+                from_options(SplitOptions, config.options),
                 seed,
                 known=inputs.known,
                 online=config.is_update,
@@ -113,7 +113,7 @@ class TabularTask:
 @dataclass(frozen=True)
 class TabularTrial:
     task: TabularTask
-    data: ClickData
+    data: EncodedData
     seed: int
     old_sizes: Sequence[int] | None  # each field's number of ids before a warm start
 
@@ -147,7 +147,7 @@ class TabularTrial:
     def row_maps(self, model: nn.Module, old_weights: Tensors) -> dict[str, RowMap]:
         """Starts each id as the one that its values had before, so that no score changes."""
         assert self.old_sizes is not None
-        old_ids = self.data.before  # by field, for each present id
+        old_ids = self.data.previous_ids  # by field, for each present id
         old_offsets = np.cumsum([0, *self.old_sizes[:-1]])
         source = [offset + ids for offset, ids in zip(old_offsets, old_ids, strict=True)]
         is_old = [ids == np.arange(len(ids)) for ids in old_ids]
@@ -173,7 +173,7 @@ class TabularTrial:
         scores, notes = trainer.group.run_on_main(lambda: self._score(trainer))
         assert isinstance(trainer.settings, TabularSettings)
         model = TabularModel(config.model, trainer.settings, encoding, trainer.model.eval())
-        report = {"task": encoding.label.task, "unseen": self.data.unseen, **scores}
+        report = {"task": encoding.label.task, "unseen": self.data.oov_rates, **scores}
         return Evaluation(model, report, notes)
 
     def _score(self, trainer: Trainer) -> tuple[Report, list[str]]:
@@ -183,16 +183,16 @@ class TabularTrial:
         rows = self.splits.parts[part]
         baseline = fit_linear(data.encoding, data.train, data.validation, trainer.device)
         report: Report = {"test": trainer.scores(rows), "baseline": baseline.scores(rows)}
-        repeats_by_part = {name: find() for name, find in data.find_repeats.items()}
-        repeats = repeats_by_part.get(part)
-        if repeats and repeats.share:
+        overlaps = {name: find() for name, find in data.overlap_finders.items()}
+        overlap = overlaps.get(part)
+        if overlap and overlap.share:
             report["repeats"] = {
-                "share": repeats.share,
-                "new_rows": int(repeats.is_new.sum()),
-                "test": trainer.scores(rows, repeats.is_new),
-                "baseline": baseline.scores(rows, repeats.is_new),
+                "share": overlap.share,
+                "new_rows": int(overlap.is_new.sum()),
+                "test": trainer.scores(rows, overlap.is_new),
+                "baseline": baseline.scores(rows, overlap.is_new),
             }
-        notes = [note for name, found in repeats_by_part.items() for note in found.notes(name)]
+        notes = [note for name, found in overlaps.items() for note in found.notes(name)]
         return report, notes
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastrec.data.parsing.column import ParsedCells
+from fastrec.data.tabular.encoded import Overlap
 from fastrec.data.tabular.fields import Field
-from fastrec.data.tabular.splits import Overlap
 from fastrec.data.utils.arrays import concat_ranges, positions_in_row, to_buffers
 from fastrec.data.utils.spill import SpillFile
 from fastrec.data.utils.strings import is_empty

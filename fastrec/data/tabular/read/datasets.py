@@ -10,7 +10,7 @@ from fastrec.data import DataError
 from fastrec.data.io.cells import column_key
 from fastrec.data.io.dataset import Dataset, read_dataset
 from fastrec.data.io.request import ReadRequest
-from fastrec.data.options import Columns, FileOptions, Split
+from fastrec.data.options import ColumnOptions, FileOptions, SplitOptions
 from fastrec.data.parsing.labels import parse_targets
 from fastrec.data.tabular.check import check_columns
 from fastrec.data.tabular.fields import Encoding
@@ -20,8 +20,8 @@ from fastrec.data.tabular.read.labels import USUAL_LABEL_NAMES
 def read_datasets(
     sources: Sequence[Any],
     files: FileOptions,
-    options: Columns,
-    split: Split,
+    options: ColumnOptions,
+    split: SplitOptions,
     known: Encoding | None,
 ) -> list[Dataset | None]:
     """Reads the data to split, the validation data and the test data. The last two may be None."""

@@ -10,7 +10,7 @@ from fastrec.data import DataError
 from fastrec.data.io.cells import Cells
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.messages import option
-from fastrec.data.options import Columns
+from fastrec.data.options import ColumnOptions
 from fastrec.data.parsing.column import ColumnParser
 from fastrec.data.parsing.labels import class_names, label_numbers
 from fastrec.data.parsing.rules import Label
@@ -41,7 +41,7 @@ def find_label_column(dataset: Dataset, name: str | None) -> str:
     )
 
 
-def infer_label(dataset: Dataset, column: str, options: Columns) -> Label:
+def infer_label(dataset: Dataset, column: str, options: ColumnOptions) -> Label:
     """Infers the task, the number format and any class names from a sample of the labels."""
     label = Label(column, options.task or "clicks")
     sample = gather_cells(dataset, column, sample_rows(np.ones(len(dataset), bool)))

@@ -8,7 +8,7 @@ import numpy as np
 from fastrec.data import DataError
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.messages import plural
-from fastrec.data.options import Columns, Split
+from fastrec.data.options import ColumnOptions, SplitOptions
 from fastrec.data.parsing.labels import parse_targets
 from fastrec.data.parsing.row_times import parse_row_times
 from fastrec.data.split import (
@@ -29,8 +29,8 @@ VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
 
 def label_and_split(
     datasets: Sequence[Dataset | None],
-    options: Columns,
-    split: Split,
+    options: ColumnOptions,
+    split: SplitOptions,
     seed: int,
     known: Encoding | None,
     *,
@@ -49,7 +49,7 @@ def label_and_split(
     targets = parse_targets(dataset, dataset.require_column(label_column, "label"), label)
 
     is_small_update = online and len(dataset) < SMALL_DATASET_ROWS
-    default = Split(
+    default = SplitOptions(
         "end" if preset_roles(dataset) else "random",  # Criteo's and Avazu's logs are in time order
         test_share=0 if online else TEST_SHARE,
         validation_share=0 if is_small_update else VALIDATION_SHARE,

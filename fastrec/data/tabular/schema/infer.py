@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastrec.data.io.files import natural_order
-from fastrec.data.options import Columns, listed_names
+from fastrec.data.options import ColumnOptions, listed_names
 from fastrec.data.parsing.rules import Label
 from fastrec.data.parsing.sample import gather_cells, sample_rows
 from fastrec.data.tabular.check import check_columns
@@ -21,7 +21,7 @@ CATEGORICAL_SAMPLE_ROWS = 30_000  # a declared categorical column has no buckets
 MAX_SPARSE_COLUMNS, SPARSE_FILL_RATE = 100, 0.05
 
 
-def infer_schema(data: LabelledData, options: Columns) -> Encoding:
+def infer_schema(data: LabelledData, options: ColumnOptions) -> Encoding:
     """Returns an encoding with the fields' types and buckets, but without vocabularies."""
     dataset = data.dataset
     roles = declared_roles(dataset, options, data.label_column, data.time_column)

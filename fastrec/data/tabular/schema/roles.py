@@ -8,7 +8,7 @@ from fastrec.data import DataError
 from fastrec.data.io.cells import RECBOLE_TYPE, is_saved_index
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.messages import option
-from fastrec.data.options import Columns, listed_names
+from fastrec.data.options import ColumnOptions, listed_names
 from fastrec.data.tabular.presets import preset_roles
 
 UNUSED_ROLES = ("ignore", "label")  # which give no field
@@ -16,7 +16,7 @@ _RECBOLE_ROLES = {":token": "categorical", ":token_seq": "multi", ":float_seq": 
 
 
 def declared_roles(
-    dataset: Dataset, options: Columns, label_column: str, time_column: str | None
+    dataset: Dataset, options: ColumnOptions, label_column: str, time_column: str | None
 ) -> dict[str, str]:
     """Returns the roles by column key. An option overrules a preset, and a preset the header."""
     roles = dict.fromkeys(dataset.names, "entries") if dataset.source.is_sparse else {}
@@ -32,7 +32,9 @@ def declared_roles(
     return roles
 
 
-def _roles_from_options(dataset: Dataset, options: Columns, label_column: str) -> dict[str, str]:
+def _roles_from_options(
+    dataset: Dataset, options: ColumnOptions, label_column: str
+) -> dict[str, str]:
     roles = {label_column: "label"}
     for role in ("ignore", "numeric", "categorical", "multi"):  # each is an option's name
         for name in listed_names(getattr(options, role), dataset.names):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastrec.data.rows import AnyRows
+from fastrec.data.rows import RowSource
 from fastrec.data.tabular.fields import Encoding
 
-NOTED_REPEATS_SHARE = 0.01  # the user is told of a train/test overlap of at least this share
+MIN_REPORTED_OVERLAP = 0.01  # the user is told of a train/test overlap of at least this share
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Overlap:
     is_new: np.ndarray  # marks the held-out rows whose features no training row has
 
     def notes(self, split_name: str) -> list[str]:
-        if self.share < NOTED_REPEATS_SHARE:
+        if self.share < MIN_REPORTED_OVERLAP:
             return []
         return [
             f"{self.share:.0%} of the {split_name} rows repeat a training row; unless that is by "
@@ -28,22 +28,22 @@ class Overlap:
 
 
 @dataclass(frozen=True)
-class ClickData:
+class EncodedData:
     """Encoded training, validation and test rows, with clicks or ratings as their targets."""
 
     description: str
     encoding: Encoding
-    train: AnyRows
-    validation: AnyRows
-    test: AnyRows
+    train: RowSource
+    validation: RowSource
+    test: RowSource
     columns: dict[str, str] = field(default_factory=dict)  # how each was treated, for the user
     notes: list[str] = field(default_factory=list)
     # If a saved model's vocabularies grew: by field and id, the id that those values had before.
-    before: list[np.ndarray] = field(default_factory=list)
+    previous_ids: list[np.ndarray] = field(default_factory=list)
     # By column, the out-of-vocabulary rate in the scored rows, where it is high.
-    unseen: dict[str, float] = field(default_factory=dict)
+    oov_rates: dict[str, float] = field(default_factory=dict)
     # By held-out split, "validation" or "test", a function that computes its overlap.
-    find_repeats: dict[str, Callable[[], Overlap]] = field(default_factory=dict)
+    overlap_finders: dict[str, Callable[[], Overlap]] = field(default_factory=dict)
 
     @property
     def sizes(self) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastrec.data.io.dataset import read_dataset
 from fastrec.data.io.request import ReadRequest
-from fastrec.data.options import Columns, FileOptions, Split
+from fastrec.data.options import ColumnOptions, FileOptions, SplitOptions
 from fastrec.data.tabular.prepare import prepare, read_datasets
 
 
@@ -77,7 +77,9 @@ def options_for(group, options):
 
 def encoded(data, test=None, validation=None, **options):
     """Takes the data through every stage, with the options of `train`."""
-    files, columns, split = (options_for(group, options) for group in (FileOptions, Columns, Split))
+    files, columns, split = (
+        options_for(group, options) for group in (FileOptions, ColumnOptions, SplitOptions)
+    )
     datasets = read_datasets([data, validation, test], files, columns, split, None)
     return prepare(datasets, columns, split, 0)
 
