@@ -1,4 +1,4 @@
-"""Compiles every Triton kernel for real cards, with no card: the launchers run, and nothing else.
+"""Compiles every Triton kernel for a real card, without one. The launchers run, and no kernel does.
 
 Run as a module, in a process without TRITON_INTERPRET. Prints one line for each kernel built.
 """
@@ -12,6 +12,7 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import triton
@@ -24,17 +25,18 @@ from fastrec.backend import current
 from fastrec.bench.cases import HEADLINE
 from fastrec.ops._triton.launcher import compiling_only
 from tests.compare import evaluate
+from tests.ops.entry import Entry
 from tests.ops.table import GPU_ENTRIES
 
 SHARED_LIMIT = 99 * 1024  # of consumer cards, the least among sm_80 and later
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 # Tiles are powers of two that cover a size, up to a limit. With every axis at each of these sizes,
 # a launcher chooses each side that it can, and at the last all its largest tiles together.
-LADDER = (1, 2, 3, 7, 16, 30, 64, 144)
+AXIS_SIZES = (1, 2, 3, 7, 16, 30, 64, 144)
 
 
-class AbsentCard:
-    """What Triton asks of a driver before it compiles."""
+class OfflineDriver:
+    """Answers what Triton asks of a driver before it compiles."""
 
     def __init__(self, capability):
         self.capability = capability
@@ -43,14 +45,14 @@ class AbsentCard:
         return GPUTarget("cuda", self.capability, 32)
 
     def get_current_device(self):
-        return self.capability  # Triton keeps compiled kernels by device
+        return self.capability  # Triton caches compiled kernels by device.
 
     def get_current_stream(self, device):
         return 0
 
 
 def resources(kernel):
-    """Registers for each thread, and bytes spilled."""
+    """Returns the registers of each thread, and the bytes spilled."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
@@ -59,11 +61,13 @@ def resources(kernel):
     return tuple(map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups()))
 
 
-def build(entry, sizes, dtype, alone=None):
-    """The kernels that one forward and backward pass would launch, by their hashes."""
+def build(entry, sizes, dtype, only_input=None):
+    """Returns the kernels that one forward and backward pass would launch, by their hashes."""
     inputs = entry.make(sizes, dtype)
-    if alone is not None:
-        inputs = [x.requires_grad_(x.requires_grad and i == alone) for i, x in enumerate(inputs)]
+    if only_input is not None:
+        inputs = [
+            x.requires_grad_(x.requires_grad and i == only_input) for i, x in enumerate(inputs)
+        ]
     with compiling_only() as built:
         if any(x.requires_grad for x in inputs):
             evaluate(entry, inputs)
@@ -71,7 +75,7 @@ def build(entry, sizes, dtype, alone=None):
 
 
 def build_steps(dim, dtype):
-    """The kernels of sparse optimizer steps, with the fewest states and with the most."""
+    """Returns the kernels of sparse optimizer steps, with the fewest states and with the most."""
     makers = [
         partial(optim.SGD, lr=0.1),
         optim.Adagrad,
@@ -90,8 +94,8 @@ def by_hash(built):
     return {kernel.hash: (function, kernel) for function, kernel in built}
 
 
-def rung(entry, size):
-    """Every axis at one size, but for those that no tile depends on."""
+def uniform_sizes(entry, size):
+    """Returns sizes with every axis at `size`, except those that no tile depends on."""
     fixed = {"B": 3, "V": 9, "T": min(size, 5)} | (
         {"F": min(size, 30)} if "ids" in entry.inputs else {}
     )
@@ -107,36 +111,51 @@ def timed_sizes(entry):
     return list(dict.fromkeys(found))
 
 
+class Case(NamedTuple):
+    entry: Entry
+    sizes: tuple[int, ...]
+    dtype: torch.dtype
+    only_input: int | None = None  # the one input that needs a gradient, or None for all
+    tf32: bool = False
+
+
 def plan(quick):
-    """(entry, sizes, dtype, the one input that needs a gradient, whether TF32 is asked for)"""
+    """Yields the cases to compile."""
     seen = set()
     for entry in GPU_ENTRIES:
         timed = timed_sizes(entry)
+        typical = timed[0] if timed else entry.small
         first = (entry.op, *entry.inputs.values()) not in seen  # and not another option of it
         seen.add((entry.op, *entry.inputs.values()))
         if quick:
             if first:
-                yield entry, (*timed, entry.small)[0], torch.bfloat16, None, False
+                yield Case(entry, typical, torch.bfloat16)
             continue
         for dtype in DTYPES:
             shapes = [*timed, *entry.awkward[: 2 if first else 1]]
             if first and dtype != torch.float16:  # whose tiles are those of bfloat16
-                shapes += [rung(entry, size) for size in LADDER]
-            yield from ((entry, sizes, dtype, None, False) for sizes in shapes)
-        for sizes in [*timed[:1], rung(entry, LADDER[-1])] if first else ():
-            yield entry, sizes, torch.float32, None, True
-        for alone in range(len(entry.inputs)) if first and len(entry.inputs) > 1 else ():
-            yield entry, (*timed, entry.small)[0], torch.float32, alone, False
+                shapes += [uniform_sizes(entry, size) for size in AXIS_SIZES]
+            yield from (Case(entry, sizes, dtype) for sizes in shapes)
+        if not first:
+            continue
+        if timed:
+            yield Case(entry, typical, torch.float32, tf32=True)
+        yield Case(entry, uniform_sizes(entry, max(AXIS_SIZES)), torch.float32, tf32=True)
+        if len(entry.inputs) > 1:
+            for index in range(len(entry.inputs)):
+                yield Case(entry, typical, torch.float32, only_input=index)
 
 
 def builds(quick):
-    """(what was run, its kernels, whether it is a benchmark's shape, whether TF32 is asked for)"""
-    for entry, sizes, dtype, alone, tf32 in plan(quick):
+    """Yields each case's name and kernels, whether a benchmark times it, and whether it is TF32."""
+    for entry, sizes, dtype, only_input, tf32 in plan(quick):
         torch.backends.cuda.matmul.fp32_precision = "tf32" if tf32 else "ieee"
-        name = f"{entry} {sizes} {dtype}{' as TF32' * tf32}"
-        yield name, build(entry, sizes, dtype, alone), sizes in timed_sizes(entry), tf32
+        name = f"{entry} {sizes} {dtype}{' as TF32' if tf32 else ''}"
+        yield name, build(entry, sizes, dtype, only_input), sizes in timed_sizes(entry), tf32
     torch.backends.cuda.matmul.fp32_precision = "ieee"
-    for dim, dtype in [] if quick else itertools.product((1, 3, 10, 16, 144), DTYPES):
+    if quick:
+        return
+    for dim, dtype in itertools.product((1, 3, 10, 16, 144), DTYPES):
         yield f"optimizers {dim} {dtype}", build_steps(dim, dtype), dim in (10, 16), False
 
 
@@ -152,7 +171,7 @@ def problems(kernel, spilled, timed, tf32):
 
 
 def recompiling(entry):
-    """Kernels that a later batch size builds and the first did not."""
+    """Returns the kernels that a later batch size builds and the first did not."""
     first, *later = (build(entry, (b, *entry.small[1:]), torch.float32) for b in (2, 1, 16, 5001))
     return {
         kernel.name for built in later for key, (_, kernel) in built.items() if key not in first
@@ -161,7 +180,7 @@ def recompiling(entry):
 
 def kernel_functions():
     root = Path(fastrec.__file__).parent
-    for path in sorted([*root.glob("ops/*/gpu*.py"), *root.glob("ops/_triton*.py")]):
+    for path in sorted([*root.glob("ops/*/gpu*.py"), *root.glob("ops/_triton/[a-z]*.py")]):
         name = ".".join(path.relative_to(root.parent).with_suffix("").parts)
         for function in vars(importlib.import_module(name)).values():
             if isinstance(function, JITFunction) and "program_id" in function.src:
@@ -173,7 +192,7 @@ def main():
     parser.add_argument("capability", type=int, help="80 or 90")
     parser.add_argument("--quick", action="store_true", help="bfloat16 at one shape only")
     options = parser.parse_args()
-    triton.runtime.driver.set_active(AbsentCard(options.capability))
+    triton.runtime.driver.set_active(OfflineDriver(options.capability))
     current.cpu, current.kernels = "triton", None
     failures, reported, functions = [], set(), set()
     for name, built, timed, tf32 in builds(options.quick):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 
-def without_interpreter(pytestconfig, module, *arguments):
+def run_without_interpreter(pytestconfig, module, *arguments):
     pytest.importorskip("triton")
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", f"tests.gpu.{module}", *arguments]
@@ -18,8 +18,10 @@ def without_interpreter(pytestconfig, module, *arguments):
 
 @pytest.mark.parametrize("capability", ["80", "90"])
 def test_every_kernel_compiles_for_real_cards(capability, pytestconfig):
-    without_interpreter(pytestconfig, "compile_kernels", capability, "--quick")
+    run_without_interpreter(pytestconfig, "compile_kernels", capability, "--quick")
 
 
 def test_our_launches_hand_the_driver_what_tritons_do(pytestconfig):
-    assert without_interpreter(pytestconfig, "fake_driver", "opnn", "lookup").count("agree") == 2
+    assert (
+        run_without_interpreter(pytestconfig, "fake_driver", "opnn", "lookup").count("agree") == 2
+    )

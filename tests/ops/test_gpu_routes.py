@@ -1,5 +1,8 @@
-"""The routes that the Triton launchers choose by size, each reached at a size that is quick."""
+"""The Triton launchers' routes: which one a size takes, and that each is right when forced."""
 
+import contextlib
+import importlib
+import inspect
 from unittest import mock
 
 import pytest
@@ -12,6 +15,8 @@ from tests.ops.table import ENTRIES
 
 pytest.importorskip("triton")
 
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
 
 @pytest.fixture(params=["triton", "cuda"])
 def device(request):
@@ -23,8 +28,101 @@ def entries_of(*names):
     return pytest.mark.parametrize("entry", [e for e in ENTRIES if e.op in names], ids=str)
 
 
+# For each operation with several routes, the module whose `choose_route` chooses one.
+CHOOSERS = {
+    "ipnn": "fastrec.ops.ipnn.gpu",
+    "pair_inner": "fastrec.ops._triton.gram",
+    "text_cnn": "fastrec.ops.text_cnn.gpu_routes",
+}
+# The kernels that only one of an operation's routes launches.
+KERNELS = {
+    ("ipnn", "direct"): {"ipnn_forward_kernel", "ipnn_grad_f_kernel"},
+    ("ipnn", "packed"): {"ipnn_packed_epilogue_kernel", "ipnn_sum_grams_kernel"},
+    ("text_cnn", "direct"): {"text_cnn_segment_sum_kernel"},
+    ("text_cnn", "projected"): {"gemm_kernel", "text_cnn_scatter_kernel"},
+    ("pair_inner", "unrolled"): {"gram_forward_kernel unrolled", "gram_backward_kernel unrolled"},
+    ("pair_inner", "looped"): {"gram_forward_kernel looped", "gram_backward_kernel looped"},
+}
+
+
+def first_entry(op):
+    return next(entry for entry in ENTRIES if entry.op == op)
+
+
+@contextlib.contextmanager
+def launched_kernels(op, *, run=True):
+    """Yields the set of kernels that the operation starts. Replays are off, as they skip Python."""
+    launcher = importlib.import_module("fastrec.ops._triton.launcher")
+    launchers = importlib.import_module(f"fastrec.ops.{op}.gpu")
+    starter = "_interpret" if launcher.INTERPRETED else "_start"
+    start, names = getattr(launcher, starter), set()
+
+    def spy(kernel, programs, args, constants):
+        names.add(f"{kernel.__name__} {constants.get('ROUTE', '')}".strip())
+        if run:
+            start(kernel, programs, args, constants)
+
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.object(launcher, starter, spy))
+        for name, function in list(vars(launchers).items()):
+            if inspect.isfunction(function) and hasattr(function, "__wrapped__"):
+                patches.enter_context(mock.patch.object(launchers, name, function.__wrapped__))
+        yield names
+
+
+def route_kernels(op, launched):
+    """Returns those of the launched kernels that tell the operation's routes apart."""
+    return launched & set().union(*(kernels for key, kernels in KERNELS.items() if key[0] == op))
+
+
+@pytest.mark.parametrize(
+    ("entry", "forced"),
+    [(entry, route) for op, route in KERNELS for entry in ENTRIES if entry.op == op],
+    ids=str,
+)
+def test_each_route_matches_the_formula_when_forced(entry, forced, device):
+    choice = mock.patch(f"{CHOOSERS[entry.op]}.choose_route", return_value=forced)
+    with choice, launched_kernels(entry.op) as launched:
+        assert_matches(entry, entry.reference, entry.make(device=device))
+    assert route_kernels(entry.op, launched) == KERNELS[entry.op, forced]
+
+
+@pytest.mark.parametrize(
+    ("op", "sizes", "expected"),
+    [
+        ("ipnn", (2, 39, 16, 3), {"ipnn_forward_kernel", "ipnn_sum_grams_kernel"}),
+        ("ipnn", (2, 39, 4, 3), KERNELS["ipnn", "direct"]),
+        ("ipnn", (2, 16, 32, 3), KERNELS["ipnn", "packed"]),
+        ("ipnn", (2, 17, 32, 3), {"ipnn_forward_kernel", "ipnn_sum_grams_kernel"}),
+        ("text_cnn", (3, 10, 20, 4, 2, 2), KERNELS["text_cnn", "projected"]),
+        ("text_cnn", (3, 10, 21, 4, 2, 2), KERNELS["text_cnn", "direct"]),
+        ("pair_inner", (2, 64, 32), KERNELS["pair_inner", "unrolled"]),
+        ("pair_inner", (2, 65, 32), KERNELS["pair_inner", "looped"]),
+        (
+            "pair_inner",
+            (2, 64, 33),
+            {"gram_forward_kernel looped", "gram_backward_kernel unrolled"},
+        ),
+    ],
+)
+def test_the_sizes_choose_the_route(op, sizes, expected, device):
+    entry = first_entry(op)
+    with launched_kernels(op, run=False) as launched:
+        evaluate(entry, entry.make(sizes, device=device))
+    assert route_kernels(op, launched) == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_ipnn_in_half_types_packs_only_the_gradients_of_the_squared_norm(dtype):
+    choose_route = importlib.import_module(CHOOSERS["ipnn"]).choose_route
+    f = torch.empty(2, 16, 32, dtype=dtype)
+    assert choose_route(f, squared=True, backward=False) == "direct"
+    assert choose_route(f, squared=True, backward=True) == "packed"
+    assert choose_route(f, squared=False, backward=True) == "direct"
+
+
 @entries_of("ipnn")
-def test_ipnn_with_long_embeddings_redoes_what_cancels_or_is_infinite(entry, device):
+def test_ipnn_with_long_embeddings_recomputes_what_cancels_or_is_infinite(entry, device):
     f, theta = entry.make((6 if device == "cpu" else 300, 2, 32, 3), device=device)
     assert_matches(entry, entry.reference, [f, theta])
     f, theta = f.detach(), theta.detach()
@@ -39,7 +137,7 @@ def test_ipnn_with_long_embeddings_redoes_what_cancels_or_is_infinite(entry, dev
 @entries_of("ipnn", "opnn")
 def test_a_packed_batch_too_large_for_scratch_goes_in_chunks(entry, device):
     sizes = (37, 13, 3, 2) if entry.op == "ipnn" else (37, 2, 13, 2)
-    with mock.patch("fastrec.ops._triton.product.FREE_SCRATCH", 0):
+    with mock.patch("fastrec.ops._triton.chunks.SCRATCH_ALWAYS_ALLOWED", 0):
         assert_matches(entry, entry.reference, entry.make(sizes, device=device))
 
 
@@ -48,7 +146,7 @@ def test_ipnn_finds_a_shared_offset_in_any_chunk_and_block_of_fields(device):
     f, theta = torch.randn(21, 19, 4).round(), torch.randn(5, 19).round()
     f[-1] += 10_000
     inputs = [f.to(device), (theta - theta.roll(1, 1)).to(device).requires_grad_()]
-    with mock.patch("fastrec.ops._triton.product.FREE_SCRATCH", 0):
+    with mock.patch("fastrec.ops._triton.chunks.SCRATCH_ALWAYS_ALLOWED", 0):
         assert_matches(ops.ipnn, lambda f, theta: (theta @ f).square().sum(2), inputs)
 
 
@@ -60,8 +158,8 @@ def test_ipnn_in_float16_keeps_gradients_whose_inner_products_underflow(device):
         assert error(value, truth) < 2**-10
 
 
-@pytest.mark.parametrize("words", [3, 400], ids=["projected", "sorted"])
-def test_text_gradient_of_a_word_that_wins_in_many_rows(device, words):
+@pytest.mark.parametrize("words", [3, 400], ids=["projected", "direct"])
+def test_text_gradient_of_a_word_that_is_the_argmax_in_many_rows(device, words):
     [entry] = [e for e in ENTRIES if str(e) == "text_cnn-padding=0"]
     tokens, *floats = entry.make((140, 2, words, 4, 2, 2), device=device)
     assert_matches(entry, entry.reference, [tokens % 3, *floats])
@@ -72,23 +170,21 @@ def test_more_fields_than_registers_hold(entry, device):
     assert_matches(entry, entry.reference, entry.make((2, 70, 3), device=device))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 @entries_of("ipnn", "opnn", "fm_dense", "pair_inner")
 def test_cuda_float32_follows_torch_setting(entry):
     inputs = entry.make(entry.awkward[0], device="cuda")
     exact = entry.reference(*(x.double() for x in inputs))
-    before, torch.backends.cuda.matmul.fp32_precision = (
-        torch.backends.cuda.matmul.fp32_precision,
-        "tf32",
-    )
+    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
     try:
-        rough = entry(*inputs)
+        in_tf32 = entry(*inputs)
     finally:
         torch.backends.cuda.matmul.fp32_precision = before
-    assert error(entry(*inputs), exact) < 1e-6 < error(rough, exact) < 5e-3
+    assert error(entry(*inputs), exact) < 1e-6 < error(in_tf32, exact) < 5e-3
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 @pytest.mark.parametrize("entry", ENTRIES, ids=str)
 def test_cuda_batch_of_more_rows_than_a_grid_has_columns(entry):
     """The parameters' gradients sum like rows here, so rounding errors all point one way."""
@@ -99,15 +195,15 @@ def test_cuda_batch_of_more_rows_than_a_grid_has_columns(entry):
     )
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 @pytest.mark.parametrize("entry", ENTRIES, ids=str)
-def test_cuda_replayed_launches_use_each_call_own_tensors(entry):
+def test_cuda_replayed_launches_use_each_calls_own_tensors(entry):
     kept = [entry.make(entry.awkward[0], device="cuda") for _ in range(3)]
     for inputs in kept:
         assert_matches(entry, entry.reference, inputs)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_cuda_replay_tells_apart_arguments_that_were_once_the_same_tensor():
     [entry] = [e for e in ENTRIES if e.op == "fm_dense"]
     z, v = entry.make((6, 6, 6), device="cuda")
@@ -115,11 +211,11 @@ def test_cuda_replay_tells_apart_arguments_that_were_once_the_same_tensor():
         assert_close([entry(*inputs)], [entry.reference(*(x.double() for x in inputs))])
 
 
-def test_float32_products_in_pieces_keep_all_bits_and_infinities(device):
-    """The interpreter multiplies float32 tiles whole, unless it is told otherwise."""
+def test_bf16x6_products_keep_all_bits_and_infinities(device):
+    """The interpreter multiplies tiles in plain float32, unless it is told otherwise."""
     f = torch.randn(3, 5, 7, device=device) * 10.0 ** torch.randint(-9, 9, (3, 5, 1), device=device)
     f[2, 0], f[2, 1:] = -torch.inf, 1.5
-    with mock.patch("fastrec.ops._triton.precision", return_value="pieces"):
+    with mock.patch("fastrec.ops._triton.gram.dot_precision", return_value="bf16x6"):
         out = ops.pair_inner(f)
     exact, scale = (ops.pair_inner(x.double()) for x in (f, f.abs()))
     assert ((out - exact).abs()[:2] < 2**-21 * scale[:2]).all()

@@ -1,4 +1,4 @@
-"""Repeats a launcher's launches without its Python, which takes longer than small kernels do.
+"""Repeats a launcher's launches without its Python code, which takes longer than small kernels do.
 
 The first call with given shapes is recorded. Later ones only put in their own tensors' addresses.
 """
@@ -11,29 +11,34 @@ import torch
 from torch import Tensor
 
 from fastrec.ops._core.torch_compat import current_cuda_device, current_cuda_stream, tf32_enabled
-from fastrec.ops._triton.launcher import INTERPRETED, Launch, Tape, collected, recording
+from fastrec.ops._triton.launcher import INTERPRETED, Launch, Recording, compiled_only, recording
+from fastrec.ops._triton.tiles import cdiv
 
-ALIGNMENT = 256  # of each piece of scratch, in bytes
+ALIGNMENT = 256  # of each scratch tensor, in bytes
 MAX_PLANS = 512  # for each launcher, whose batch size might never repeat
 
-Place = tuple[int, int]  # which of the call's addresses, and how many bytes past it
+
+class _Address(NamedTuple):
+    base: int  # the index of one of the call's tensors; the scratch buffer follows the last
+    offset: int  # in bytes
 
 
 class _Plan(NamedTuple):
     scratch_bytes: int
-    steps: list[tuple[Launch, list[tuple[int, int, int]]]]  # with (argument, *Place) for pointers
+    steps: list[tuple[Launch, list[tuple[int, _Address]]]]  # with each pointer parameter's index
 
 
 def scratch(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
-    """Uninitialised memory that lasts until a `replayed` launcher returns."""
+    """Returns uninitialised memory that lasts until a `replayed` launcher returns."""
     tensor = like.new_empty(shape, dtype=dtype)
-    if (tape := recording.get()) is not None and collected.get() is None:
-        tape.scratch.append(tensor)
+    recorded = recording.get()
+    if recorded is not None and compiled_only.get() is None:
+        recorded.scratch.append(tensor)
     return tensor
 
 
 def replayed(launcher: Callable[..., None]) -> Callable[..., None]:
-    """For a launcher whose launches depend on nothing but its arguments' layouts and options.
+    """Decorates a launcher whose launches depend only on its arguments' layouts and options.
 
     It may launch on views of its arguments and of `scratch`. If it launches on any other tensor,
     such as a copy, or not at all, it is run afresh each time. Otherwise it must change no tensor
@@ -41,73 +46,87 @@ def replayed(launcher: Callable[..., None]) -> Callable[..., None]:
     """
     if INTERPRETED:
         return launcher
-    plans: dict[tuple[Any, ...], _Plan | None] = {}
+    plans: dict[tuple[Any, ...], _Plan | None] = {}  # None for a call that cannot be replayed
 
     @functools.wraps(launcher)
     def run(*args: Any) -> None:
-        device, addresses = current_cuda_device() if args[0].is_cuda else -1, []
-        kinds: list[Any] = [device, tf32_enabled()]
+        device = current_cuda_device() if args[0].is_cuda else -1
+        addresses = []
+        layouts: list[Any] = [device, tf32_enabled()]
         for x in args:
             if isinstance(x, Tensor):
-                addresses.append(address := x.data_ptr())
-                kinds.append((x.shape, x.stride(), x.dtype, address & 15))
+                address = x.data_ptr()
+                addresses.append(address)
+                layouts.append((x.shape, x.stride(), x.dtype, address & 15))
             else:
-                kinds.append(x)
-        key = tuple(kinds)
-        if collected.get() is not None or (plan := plans.get(key, False)) is None:
+                layouts.append(x)
+        key = tuple(layouts)
+        if compiled_only.get() is not None:
             launcher(*args)
-        elif plan is False:
+            return
+        plan = plans.get(key)
+        if plan is not None:
+            _replay(plan, args[0], addresses, device)
+        elif key in plans:
+            launcher(*args)
+        else:
             if len(plans) >= MAX_PLANS:
                 plans.clear()
             plans[key] = _record(launcher, args)
-        else:
-            _replay(plan, args[0], addresses, device)  # type: ignore[arg-type]
 
     return run
 
 
 def _replay(plan: _Plan, like: Tensor, addresses: list[int], device: int) -> None:
     if plan.scratch_bytes:
-        room = like.new_empty(plan.scratch_bytes, dtype=torch.uint8)
-        addresses.append(room.data_ptr())
+        buffer = like.new_empty(plan.scratch_bytes, dtype=torch.uint8)
+        addresses.append(buffer.data_ptr())
     else:
         addresses.append(0)
     stream = current_cuda_stream(device)
-    for (start, programs, handle, metadata, fixed), pointers in plan.steps:
-        values = fixed.copy()
-        for index, source, offset in pointers:
-            values[index] = addresses[source] + offset
-        start(programs, 1, 1, stream, handle, metadata, None, None, None, *values)
+    for (run, programs, handle, metadata, recorded_values, _), pointers in plan.steps:
+        values = recorded_values.copy()
+        for index, (base, offset) in pointers:
+            values[index] = addresses[base] + offset
+        run(programs, 1, 1, stream, handle, metadata, None, None, None, *values)
 
 
 def _record(launcher: Callable[..., None], args: tuple[Any, ...]) -> _Plan | None:
-    token = recording.set(tape := Tape([], []))
+    """Runs the launcher. Returns a plan that repeats its launches, if they can be repeated."""
+    recorded = Recording(launches=[], scratch=[])
+    token = recording.set(recorded)
     try:
         launcher(*args)
     finally:
         recording.reset(token)
-    given = [x for x in args if isinstance(x, Tensor)]
-    known, size = [(x, (index, 0)) for index, x in enumerate(given)], 0
-    for tensor in tape.scratch:
-        known.append((tensor, (len(given), size)))
-        size += -(-tensor.nbytes // ALIGNMENT) * ALIGNMENT
+
+    tensors = [x for x in args if isinstance(x, Tensor)]
+    known = [(tensor, _Address(index, 0)) for index, tensor in enumerate(tensors)]
+    scratch_bytes = 0
+    for tensor in recorded.scratch:
+        known.append((tensor, _Address(len(tensors), scratch_bytes)))
+        scratch_bytes += cdiv(tensor.nbytes, ALIGNMENT) * ALIGNMENT
+
     steps = []
-    for launch, launched in tape.launches:
-        places = {i: _place(x, known) for i, x in enumerate(launched) if isinstance(x, Tensor)}
-        pointers = [(index, *place) for index, place in places.items() if place]
-        if len(pointers) < len(places):
-            return None
-        steps.append((launch, pointers))
-    return _Plan(size, steps) if steps else None
+    for launch in recorded.launches:
+        pointers = []
+        for index, x in enumerate(launch.args):
+            if isinstance(x, Tensor):
+                address = _find_address(x, known)
+                if address is None:
+                    return None
+                pointers.append((index, address))
+        steps.append((launch._replace(args=()), pointers))  # A plan must keep no tensor alive.
+    return _Plan(scratch_bytes, steps) if steps else None
 
 
-def _place(tensor: Tensor, known: list[tuple[Tensor, Place]]) -> Place | None:
-    """None unless `tensor` is, or else is a view of, just one of those known."""
+def _find_address(tensor: Tensor, known: list[tuple[Tensor, _Address]]) -> _Address | None:
+    """Returns None unless `tensor` is, or else is a view of, exactly one of the known tensors."""
     storage = tensor.untyped_storage().data_ptr()
-    owners = [x for x in known if x[0] is tensor] or [
-        x for x in known if x[0].untyped_storage().data_ptr() == storage
-    ]
+    owners = [(x, address) for x, address in known if x is tensor]
+    if not owners:
+        owners = [(x, address) for x, address in known if x.untyped_storage().data_ptr() == storage]
     if len(owners) != 1:
         return None
-    [(owner, (source, offset))] = owners
-    return source, offset + tensor.data_ptr() - owner.data_ptr()
+    [(owner, address)] = owners
+    return _Address(address.base, address.offset + tensor.data_ptr() - owner.data_ptr())

@@ -1,106 +1,133 @@
-"""`fm` in Triton. A thread follows a few (b, m) through the fields; only bandwidth counts."""
+"""`fm` in Triton. Memory sets the speed, so a thread follows a few (b, m) through the fields."""
 
-# mypy: disable-error-code=assignment
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._triton import block, by_rows, cdiv, kernel, launch, load_tile, span, store_tile
+from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.replay import replayed
+from fastrec.ops._triton.strides import batch_outermost
+from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile, store_tile
 
-# Values for each program, and warps, by the bytes of a value.
-FORWARD = {2: (256, 2, 13), 4: (256, 2, 13)}
-BACKWARD = {2: (128, 2), 4: (128, 4)}
-HELD = 64  # fields that the backward pass keeps in registers; it reads any others twice
+
+class Config(NamedTuple):
+    tile_size: int  # values (b, m) for each program
+    num_warps: int
+
+
+FORWARD_CONFIG = Config(tile_size=256, num_warps=2)
+FORWARD_UNROLL = 13  # fields whose loads are in flight together
+# The keys are the bytes of a value. A thread gets four bytes of each field, as it holds them all.
+BACKWARD_CONFIGS = {2: Config(tile_size=128, num_warps=2), 4: Config(tile_size=128, num_warps=4)}
+MAX_CACHED_FIELDS = 64  # The backward pass keeps these in registers, and reads any others twice.
 
 
 @triton.jit
-def _field(f, i, rows, m, batch, F: tl.constexpr, M: tl.constexpr):
-    start = f + tl.cast(i, tl.int64) * F[1]
-    return load_tile(start, rows, m, batch, M, (F[0], F[2])).to(tl.float32)
+def _load_field(f, i, b, m, batch, F_STRIDES: tl.constexpr, M: tl.constexpr):
+    field = f + tl.cast(i, tl.int64) * F_STRIDES[1]
+    return load_tile(field, b, m, batch, M, (F_STRIDES[0], F_STRIDES[2])).to(tl.float32)
 
 
-@kernel
-def _forward(
-    f, out, batch, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr, REDUCE: tl.constexpr,
-    ROWS: tl.constexpr, DIMS: tl.constexpr, UNROLL: tl.constexpr,
+@triton.jit(do_not_specialize=["batch"])
+def fm_forward_kernel(
+    f, out, batch, F_STRIDES: tl.constexpr, N: tl.constexpr, M: tl.constexpr, REDUCE: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_M: tl.constexpr, UNROLL: tl.constexpr,
 ):  # fmt: skip
-    rows = span(tl.program_id(0), ROWS)
-    total = tl.zeros((ROWS,), tl.float32)
-    for m_block in range(triton.cdiv(M, DIMS)):
-        m = span(m_block, DIMS)
-        pairs = tl.zeros((ROWS, DIMS), tl.float32)
+    """out[b, m] = Σ over i < j of f[b, i, m] f[b, j, m], with f [B, N, M]. REDUCE also sums over m.
+
+    A program computes a block of rows. It multiplies each field by the prefix sum of those before
+    it, which does not cancel as the difference of squares does.
+    """
+    b = block_range(tl.program_id(0), BLOCK_B)
+    row_acc = tl.zeros((BLOCK_B,), tl.float32)
+    for m_block in range(triton.cdiv(M, BLOCK_M)):
+        m = block_range(m_block, BLOCK_M)
+        acc = tl.zeros((BLOCK_B, BLOCK_M), tl.float32)
         if N > 1:
-            before = _field(f, 0, rows, m, batch, F, M)
+            prefix_sum = _load_field(f, 0, b, m, batch, F_STRIDES, M)
             for i in tl.range(1, N, loop_unroll_factor=UNROLL):
-                field = _field(f, i, rows, m, batch, F, M)
-                pairs += field * before
-                before += field
+                field = _load_field(f, i, b, m, batch, F_STRIDES, M)
+                acc += field * prefix_sum
+                prefix_sum += field
         if REDUCE:
-            total += tl.sum(pairs, 1)
+            row_acc += tl.sum(acc, 1)
         else:
-            store_tile(out, rows, m, batch, M, pairs)
+            store_tile(out, b, m, batch, M, acc)
     if REDUCE:
-        tl.store(out + rows, total, rows < batch)
+        tl.store(out + b, row_acc, b < batch)
 
 
 @triton.jit
-def _take_in(field, i, largest, rest, place):
-    larger = (tl.abs(field) > tl.abs(largest)) | (field != field)
-    rest += tl.where(larger, largest, field)
-    return tl.where(larger, field, largest), rest, tl.where(larger, i, place)
+def _add_field(field, i, largest, rest, argmax):
+    """Adds field i to a sum that is kept as its largest term and the rest. NaN is the largest."""
+    is_larger = (tl.abs(field) > tl.abs(largest)) | (field != field)
+    rest += tl.where(is_larger, largest, field)
+    return tl.where(is_larger, field, largest), rest, tl.where(is_larger, i, argmax)
 
 
-@kernel
-def _backward(
-    grad, f, df, batch, G: tl.constexpr, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr,
-    ROWS: tl.constexpr, DIMS: tl.constexpr, HELD: tl.constexpr,
+@triton.jit(do_not_specialize=["batch"])
+def fm_backward_kernel(
+    grad_out, f, grad_f, batch, GRAD_STRIDES: tl.constexpr, F_STRIDES: tl.constexpr,
+    N: tl.constexpr, M: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_M: tl.constexpr, CACHED: tl.constexpr,
 ):  # fmt: skip
-    # df_i = grad * (sum - f_i) cancels only for the largest field, so that one is kept apart.
-    rows = span(tl.program_id(0) // triton.cdiv(M, DIMS), ROWS)
-    m = span(tl.program_id(0) % triton.cdiv(M, DIMS), DIMS)
-    scale = load_tile(grad, rows, m, batch, M, G).to(tl.float32)
-    largest = tl.zeros((ROWS, DIMS), tl.float32)
-    rest = tl.zeros((ROWS, DIMS), tl.float32)
-    place = tl.full((ROWS, DIMS), -1, tl.int32)
-    for i in tl.range(HELD, N, loop_unroll_factor=8):
-        field = _field(f, i, rows, m, batch, F, M)
-        largest, rest, place = _take_in(field, i, largest, rest, place)
-    held = ()
-    for k in tl.static_range(HELD):
-        held += (_field(f, k, rows, m, batch, F, M),)
-    for k in tl.static_range(HELD):
-        largest, rest, place = _take_in(held[k], k, largest, rest, place)
-    inside = (rows < batch)[:, None] & (m < M)[None, :]
-    df += rows[:, None] * N * M + m[None, :]
-    for k in tl.static_range(HELD):
-        tl.store(df + k * M, scale * tl.where(place == k, rest, rest - held[k] + largest), inside)
-    for i in tl.range(HELD, N, loop_unroll_factor=8):
-        others = tl.where(place == i, rest, rest - _field(f, i, rows, m, batch, F, M) + largest)
-        tl.store(df + tl.cast(i, tl.int64) * M, scale * others, inside)
+    """grad_f[b, i, m] = grad_out[b, m] (Σⱼ f[b, j, m] - f[b, i, m]), with f [B, N, M].
+
+    A program computes all fields of a tile (b, m), and keeps the first CACHED in registers. The
+    difference cancels only for the largest field, so that one is kept apart from the sum.
+    """
+    b = block_range(tl.program_id(0) // triton.cdiv(M, BLOCK_M), BLOCK_B)
+    m = block_range(tl.program_id(0) % triton.cdiv(M, BLOCK_M), BLOCK_M)
+    grad = load_tile(grad_out, b, m, batch, M, GRAD_STRIDES).to(tl.float32)
+    largest = tl.zeros((BLOCK_B, BLOCK_M), tl.float32)
+    rest = tl.zeros((BLOCK_B, BLOCK_M), tl.float32)
+    argmax = tl.full((BLOCK_B, BLOCK_M), -1, tl.int32)
+    for i in tl.range(CACHED, N, loop_unroll_factor=8):
+        field = _load_field(f, i, b, m, batch, F_STRIDES, M)
+        largest, rest, argmax = _add_field(field, i, largest, rest, argmax)
+    cached = ()
+    for k in tl.static_range(CACHED):
+        cached += (_load_field(f, k, b, m, batch, F_STRIDES, M),)
+    for k in tl.static_range(CACHED):
+        largest, rest, argmax = _add_field(cached[k], k, largest, rest, argmax)
+
+    mask = (b < batch)[:, None] & (m < M)[None, :]
+    grad_f += b[:, None] * N * M + m[None, :]
+    for k in tl.static_range(CACHED):
+        grad_ptrs = grad_f + k * M
+        tl.store(grad_ptrs, grad * tl.where(argmax == k, rest, rest - cached[k] + largest), mask)
+    for i in tl.range(CACHED, N, loop_unroll_factor=8):
+        is_largest = argmax == i
+        field = _load_field(f, i, b, m, batch, F_STRIDES, M)
+        others = tl.where(is_largest, rest, rest - field + largest)
+        tl.store(grad_f + tl.cast(i, tl.int64) * M, grad * others, mask)
 
 
 @replayed
 def forward(f: Tensor, reduce: bool, out: Tensor) -> None:
-    f = by_rows(f)
-    (batch, fields, dim), (values, warps, unroll) = f.shape, FORWARD[f.element_size()]
-    dims = block(dim, 64, least=1)
-    rows = values // dims
+    f = batch_outermost(f)
+    batch, fields, dim = f.shape
+    block_m = block_size(dim, 64, at_least=1)
+    block_b = FORWARD_CONFIG.tile_size // block_m
     launch(
-        _forward, cdiv(batch, rows), f, out, batch, f.stride(), fields, dim, reduce, rows, dims,
-        unroll, num_warps=warps,
+        fm_forward_kernel, cdiv(batch, block_b), f, out, batch,
+        F_STRIDES=f.stride(), N=fields, M=dim, REDUCE=reduce,
+        BLOCK_B=block_b, BLOCK_M=block_m, UNROLL=FORWARD_UNROLL, num_warps=FORWARD_CONFIG.num_warps,
     )  # fmt: skip
 
 
 @replayed
 def backward(grad_out: Tensor, f: Tensor, reduce: bool, grad_f: Tensor) -> None:
-    grad_out, f = by_rows(grad_out), by_rows(f)
-    (batch, fields, dim), (values, warps) = f.shape, BACKWARD[f.element_size()]
-    dims = block(dim, 64, least=1)
-    rows = values // dims
+    grad_out, f = batch_outermost(grad_out), batch_outermost(f)
+    batch, fields, dim = f.shape
+    config = BACKWARD_CONFIGS[f.element_size()]
+    block_m = block_size(dim, 64, at_least=1)
+    block_b = config.tile_size // block_m
+    grad_strides = (grad_out.stride(0), 0) if reduce else grad_out.stride()
     launch(
-        _backward, cdiv(batch, rows) * cdiv(dim, dims), grad_out, f, grad_f, batch,
-        (*grad_out.stride(), 0)[:2],
-        f.stride(), fields, dim, rows, dims, min(fields, HELD), num_warps=warps,
+        fm_backward_kernel, cdiv(batch, block_b) * cdiv(dim, block_m), grad_out, f, grad_f, batch,
+        GRAD_STRIDES=grad_strides, F_STRIDES=f.stride(), N=fields, M=dim, BLOCK_B=block_b,
+        BLOCK_M=block_m, CACHED=min(fields, MAX_CACHED_FIELDS), num_warps=config.num_warps,
     )  # fmt: skip

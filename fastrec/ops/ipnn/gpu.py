@@ -1,28 +1,42 @@
-"""`ipnn` in Triton: the choice of route, by the model's sizes.
+"""`ipnn` in Triton, which chooses one of two routes by the model's sizes.
 
-A unit costs N M multiply-adds directly, and N (N + 1) / 2 from the fields' inner products.
+The route "direct" computes the projections theta @ f, at N M multiply-adds for each unit. The route
+"packed" starts from the fields' inner products, at N (N + 1) / 2.
 """
+
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from fastrec.ops._triton import by_rows
 from fastrec.ops._triton.replay import replayed
-from fastrec.ops.ipnn import gpu_backward, gpu_forward, gpu_packed
+from fastrec.ops._triton.strides import batch_outermost, contiguous_or_none
+from fastrec.ops.ipnn import gpu_direct_backward, gpu_direct_forward, gpu_packed
+
+Route = Literal["direct", "packed"]
+
+_FORWARD = {"direct": gpu_direct_forward.forward, "packed": gpu_packed.forward}
+_BACKWARD = {"direct": gpu_direct_backward.backward, "packed": gpu_packed.backward}
 
 
-def prefers_packed(f: Tensor, squared: bool, backward: bool) -> bool:
-    """In half types, only the square's gradients are as exact that way as PyTorch's."""
-    (_, fields, dim), full = f.shape, f.dtype == torch.float32
-    if backward:  # where the direct route has four products, and the packed one two
-        return (full or squared) and fields <= 6 * dim
-    return full and dim >= max(32, 2 * fields)
+def choose_route(f: Tensor, squared: bool, *, backward: bool) -> Route:
+    """Returns the route with less work, of those that are as accurate as PyTorch.
+
+    In half types, the packed route is that accurate only for the gradients of the squared norm.
+    """
+    _, fields, dim = f.shape
+    is_float32 = f.dtype == torch.float32
+    if backward:  # Here the direct route has four GEMMs, and the packed one two.
+        packed = (is_float32 or squared) and fields <= 6 * dim
+    else:
+        packed = is_float32 and dim >= max(32, 2 * fields)
+    return "packed" if packed else "direct"
 
 
 @replayed
 def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
-    route = gpu_packed if prefers_packed(f, squared, False) else gpu_forward
-    route.forward(by_rows(f), theta, squared, out)
+    route = choose_route(f, squared, backward=False)
+    _FORWARD[route](batch_outermost(f), theta, squared, out)
 
 
 @replayed
@@ -35,6 +49,6 @@ def backward(
     grad_f: Tensor | None,
     grad_theta: Tensor | None,
 ) -> None:
-    route = gpu_packed if prefers_packed(f, squared, True) else gpu_backward
-    norm = None if norm is None else norm.contiguous()
-    route.backward(by_rows(grad_out), by_rows(f), theta, norm, grad_f, grad_theta)
+    route = choose_route(f, squared, backward=True)
+    grad_out, f, norm = batch_outermost(grad_out), batch_outermost(f), contiguous_or_none(norm)
+    _BACKWARD[route](grad_out, f, theta, norm, grad_f, grad_theta)

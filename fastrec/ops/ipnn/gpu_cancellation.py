@@ -1,110 +1,129 @@
-"""Finds where `ipnn`'s packed gradient of theta has lost digits, and computes it again directly.
+"""Finds where `ipnn`'s packed gradient of theta has lost digits, and recomputes it directly.
 
 Where the fields cancel in a unit's projection, that gradient is a small difference of large inner
-products. The test is that of `fields_cancel` in csrc/kernels/ipnn.cpp, made on the device for each
-block of units, so that the host does not wait.
+products. The test is that of `fields_cancel` in csrc/kernels/ipnn/packed.h. It is made on the
+device for each block of units, so that the host does not wait.
 """
-
-# mypy: allow-untyped-defs
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops import _triton
-from fastrec.ops._triton import (
-    cdiv,
-    kernel,
-    launch,
-    load_tile,
-    multiply_add,
-    span,
-    store_tile,
-)
+from fastrec.ops._triton.dot import dot, dot_precision
+from fastrec.ops._triton.launcher import launch
+from fastrec.ops._triton.pairs import triangle_index
 from fastrec.ops._triton.replay import scratch
-from fastrec.ops.ipnn.gpu_backward import theta_tile
-from fastrec.ops.pair_inner.gpu import place
+from fastrec.ops._triton.split_k import count_splits, reduce_partials
+from fastrec.ops._triton.tiles import block_range, cdiv, load_tile, store_tile
+from fastrec.ops.ipnn.gpu_direct_backward import grad_theta_tile
 
-CANCELLED = tl.constexpr(16)  # a result may be so many times smaller than its squared terms
-SIDE = tl.constexpr(16)  # units and fields in a tile: few, since each tile walks the whole batch
-ROWS, PAIRS = tl.constexpr(32), tl.constexpr(128)  # a tile of the packed inner products
-COLUMNS = tl.constexpr(64)  # in a step of the direct sum
+# A squared norm may be this many times smaller than the sum of its squared terms.
+MAX_CANCELLATION = tl.constexpr(16)
+BLOCK = tl.constexpr(16)  # units and fields in a tile: few, since each tile walks the whole batch
+BLOCK_B = tl.constexpr(32)
+BLOCK_P = tl.constexpr(128)
+BLOCK_COLUMNS = tl.constexpr(64)
 
 
-@kernel
-def _sum_rows(packed, sums, parts, batch, N: tl.constexpr, WIDTH: tl.constexpr):
-    part, pairs = tl.program_id(0) % parts, span(tl.program_id(0) // parts, PAIRS)
-    total = tl.zeros((ROWS, PAIRS), tl.float32)
-    for step in range(part, tl.cdiv(batch, ROWS), parts):
-        rows = span(step, ROWS)
-        squares = tl.zeros((ROWS, SIDE), tl.float32)
-        for i_block in range(triton.cdiv(N, SIDE)):
-            i = span(i_block, SIDE)
-            diagonal = tl.where(i < N, place(i, i, N, 1), WIDTH)
-            squares += load_tile(packed, rows, diagonal, batch, WIDTH, (WIDTH, 1)).to(tl.float32)
-        products = load_tile(packed, rows, pairs, batch, WIDTH, (WIDTH, 1)).to(tl.float32)
-        total += tl.sum(squares, 1)[:, None] * products
-    tl.store(sums + part.to(tl.int64) * WIDTH + pairs, tl.sum(total, 0), pairs < WIDTH)
+@triton.jit(do_not_specialize=["splits", "batch"])
+def ipnn_sum_grams_kernel(grams, partials, splits, batch, N: tl.constexpr, WIDTH: tl.constexpr):
+    """Σ_b trace(grams[b]) grams[b], for packed triangles [B, WIDTH], as `partials` [splits, WIDTH].
+
+    The traces give the most weight to the rows with the largest values. A program computes one
+    block of pairs of one split.
+    """
+    split, p = tl.program_id(0) % splits, block_range(tl.program_id(0) // splits, BLOCK_P)
+    acc = tl.zeros((BLOCK_B, BLOCK_P), tl.float32)
+    for b_block in range(split, tl.cdiv(batch, BLOCK_B), splits):
+        b = block_range(b_block, BLOCK_B)
+        squares = tl.zeros((BLOCK_B, BLOCK), tl.float32)
+        for i_block in range(triton.cdiv(N, BLOCK)):
+            i = block_range(i_block, BLOCK)
+            diagonal = tl.where(i < N, triangle_index(i, i, N, DIAGONAL=1), WIDTH)
+            squares += load_tile(grams, b, diagonal, batch, WIDTH, (WIDTH, 1)).to(tl.float32)
+        products = load_tile(grams, b, p, batch, WIDTH, (WIDTH, 1)).to(tl.float32)
+        acc += tl.sum(squares, 1)[:, None] * products
+    tl.store(partials + split.to(tl.int64) * WIDTH + p, tl.sum(acc, 0), p < WIDTH)
 
 
 @triton.jit
-def _fields_cancel(gram, theta, d, THETA: tl.constexpr, N: tl.constexpr, D: tl.constexpr,
-                   PRECISION: tl.constexpr):  # fmt: skip
-    whole, diagonal = tl.zeros((SIDE, SIDE), tl.float32), tl.zeros((SIDE, SIDE), tl.float32)
-    for i_block in range(triton.cdiv(N, SIDE)):
-        i = span(i_block, SIDE)
-        own = load_tile(theta, d, i, D, N, THETA).to(tl.float32)
-        diagonal += own * own * tl.load(gram + place(i, i, N, 1), i < N, other=0.0)[None, :]
-        for j_block in range(triton.cdiv(N, SIDE)):
-            j = span(j_block, SIDE)
-            inside = (j < N)[:, None] & (i < N)[None, :]
-            square = tl.load(gram + place(j[:, None], i[None, :], N, 1), inside, other=0.0)
-            others = load_tile(theta, d, j, D, N, THETA)
-            whole += own * multiply_add(others, square, None, gram, PRECISION)
-    terms = tl.sum(diagonal, 1)
-    ratios = tl.where(terms > 0, terms / tl.abs(tl.sum(whole, 1)), 0.0)
-    return tl.sum(ratios) > tl.sum((d < D).to(tl.float32)) * CANCELLED
+def _fields_cancel(
+    gram, theta, d,
+    THETA_STRIDES: tl.constexpr, N: tl.constexpr, D: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    """Returns whether thetaᵀ gram theta is far below its diagonal part, on average over `d`."""
+    acc = tl.zeros((BLOCK, BLOCK), tl.float32)
+    acc_diagonal = tl.zeros((BLOCK, BLOCK), tl.float32)
+    for i_block in range(triton.cdiv(N, BLOCK)):
+        i = block_range(i_block, BLOCK)
+        theta_i = load_tile(theta, d, i, D, N, THETA_STRIDES).to(tl.float32)
+        squares = theta_i * theta_i
+        diagonal = tl.load(gram + triangle_index(i, i, N, DIAGONAL=1), i < N, other=0.0)
+        acc_diagonal += squares * diagonal[None, :]
+        for j_block in range(triton.cdiv(N, BLOCK)):
+            j = block_range(j_block, BLOCK)
+            mask = (j < N)[:, None] & (i < N)[None, :]
+            offsets = triangle_index(j[:, None], i[None, :], N, DIAGONAL=1)
+            gram_tile = tl.load(gram + offsets, mask, other=0.0)
+            theta_j = load_tile(theta, d, j, D, N, THETA_STRIDES)
+            acc += theta_i * dot(theta_j, gram_tile, None, gram, PRECISION)
+    diagonal_part = tl.sum(acc_diagonal, 1)
+    ratios = tl.where(diagonal_part > 0, diagonal_part / tl.abs(tl.sum(acc, 1)), 0.0)
+    return tl.sum(ratios) > tl.sum((d < D).to(tl.float32)) * MAX_CANCELLATION
 
 
-@kernel
-def _redo_theta(
-    gram, grad, f, theta, norm, dtheta, batch,
-    GRAD: tl.constexpr, F: tl.constexpr, THETA: tl.constexpr,
+@triton.jit(do_not_specialize=["batch"])
+def ipnn_recompute_grad_theta_kernel(
+    gram, grad_out, f, theta, norm, grad_theta, batch,
+    GRAD_STRIDES: tl.constexpr, F_STRIDES: tl.constexpr, THETA_STRIDES: tl.constexpr,
     N: tl.constexpr, M: tl.constexpr, D: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    d = span(tl.program_id(0) // triton.cdiv(N, SIDE), SIDE)
-    i = span(tl.program_id(0) % triton.cdiv(N, SIDE), SIDE)
-    if _fields_cancel(gram, theta, d, THETA, N, D, PRECISION):
-        total = theta_tile(
-            grad, f, theta, norm, batch, d, i, 0, 1, GRAD, F, THETA, N, M, D, COLUMNS, PRECISION
-        )
-        store_tile(dtheta, d, i, D, N, total)
+    """Overwrites `grad_theta` [D, N] as the direct route computes it, where the fields cancel.
+
+    A program tests the units of one tile, and usually ends there. Otherwise it sums the whole batch
+    alone, which is slow but needs neither partials nor a further launch.
+    """
+    d = block_range(tl.program_id(0) // triton.cdiv(N, BLOCK), BLOCK)
+    i = block_range(tl.program_id(0) % triton.cdiv(N, BLOCK), BLOCK)
+    if _fields_cancel(gram, theta, d, THETA_STRIDES, N, D, PRECISION):
+        acc = grad_theta_tile(
+            grad_out, f, theta, norm, batch, d, i, split=0, splits=1,
+            GRAD_STRIDES=GRAD_STRIDES, F_STRIDES=F_STRIDES, THETA_STRIDES=THETA_STRIDES,
+            N=N, M=M, D=D, BLOCK_COLUMNS=BLOCK_COLUMNS, PRECISION=PRECISION,
+        )  # fmt: skip
+        store_tile(grad_theta, d, i, D, N, acc)
 
 
-def partial_grams(chunks: int, packed: Tensor) -> Tensor:
-    """`[chunks, parts, width]`: room for `sum_rows` on each of `chunks` chunks like `packed`."""
-    batch, width = packed.shape
-    tiles = max(cdiv(width, PAIRS.value), 1)
-    parts = max(1, min(cdiv(batch, ROWS.value), _triton.PROGRAMS // tiles))
-    return scratch(packed, (chunks, parts, width), torch.float32)
+def allocate_gram_partials(chunks: int, grams: Tensor) -> Tensor:
+    """Returns scratch `[chunks, splits, width]` for `sum_grams` on chunks as large as `grams`."""
+    batch, width = grams.shape
+    splits = count_splits(cdiv(width, BLOCK_P.value), cdiv(batch, BLOCK_B.value))
+    return scratch(grams, (chunks, splits, width), torch.float32)
 
 
-def sum_rows(packed: Tensor, fields: int, sums: Tensor) -> None:
-    """Sums the rows' packed inner products, each times its row's trace, into `[parts, width]`."""
-    (batch, width), parts = packed.shape, sums.shape[0]
-    launch(_sum_rows, parts * cdiv(width, PAIRS.value), packed, sums, parts, batch, fields, width)
+def sum_grams(grams: Tensor, fields: int, partials: Tensor) -> None:
+    """Sums the rows' packed Gram matrices, each times its trace, into `[splits, width]`."""
+    (batch, width), splits = grams.shape, partials.shape[0]
+    programs = splits * cdiv(width, BLOCK_P.value)
+    launch(ipnn_sum_grams_kernel, programs, grams, partials, splits, batch, N=fields, WIDTH=width)
 
 
-def redo_cancelled(
-    grams: Tensor, grad: Tensor, f: Tensor, theta: Tensor, norm: Tensor | None, dtheta: Tensor
+def recompute_cancelled(
+    gram_partials: Tensor,
+    grad_out: Tensor,
+    f: Tensor,
+    theta: Tensor,
+    norm: Tensor | None,
+    grad_theta: Tensor,
 ) -> None:
-    """Overwrites `dtheta` for the blocks of units in which, by `grams`, the fields cancel."""
+    """Overwrites `grad_theta` for the blocks of units in which the fields cancel."""
     (batch, fields, dim), units = f.shape, theta.shape[0]
-    gram = scratch(grams, (grams.shape[2],))
-    _triton.add_parts(grams.flatten(0, 1), gram)
+    gram = scratch(gram_partials, (gram_partials.shape[2],))
+    reduce_partials(gram_partials.flatten(0, 1), gram)
     launch(
-        _redo_theta, cdiv(units, SIDE.value) * cdiv(fields, SIDE.value),
-        gram, grad, f, theta, norm, dtheta, batch, grad.stride(), f.stride(), theta.stride(),
-        fields, dim, units, _triton.precision(), num_stages=1,
+        ipnn_recompute_grad_theta_kernel, cdiv(units, BLOCK.value) * cdiv(fields, BLOCK.value),
+        gram, grad_out, f, theta, norm, grad_theta, batch,
+        GRAD_STRIDES=grad_out.stride(), F_STRIDES=f.stride(), THETA_STRIDES=theta.stride(),
+        N=fields, M=dim, D=units, PRECISION=dot_precision(), num_stages=1,
     )  # fmt: skip

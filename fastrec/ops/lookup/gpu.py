@@ -1,4 +1,4 @@
-"""`lookup` in Triton. A program copies a block of entries; all that counts is bandwidth."""
+"""`lookup` in Triton. It is a gather, so memory sets the speed."""
 
 from collections.abc import Sequence
 
@@ -7,62 +7,80 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._embedding.row_gradients import RowGradients
-from fastrec.ops._triton import block, cdiv, kernel, launch, span, store_tile
-from fastrec.ops._triton.fields import (
-    entry,
-    layout,
-    report_entry,
-    room_for_entries,
-    store_rows,
-    vectors,
+from fastrec.ops._triton.embedding import (
+    FIELD_NUMBER,
+    FIELD_WIDTH,
+    allocate_entry_gradients,
+    device_fields,
+    field_member,
+    load_embeddings,
+    load_entry,
+    report_bad_id,
+    store_touched_rows,
 )
+from fastrec.ops._triton.launcher import launch
+from fastrec.ops._triton.tiles import block_range, block_size, cdiv, store_tile
 
-TILE = 1024  # values for each program: two loads of 16 bytes in flight for each thread
+TILE_SIZE = 1024  # values for each program: two loads of 16 bytes in flight for each thread
+MAX_BLOCK_ROWS = 256
 
 
-@kernel
-def _forward(
-    ids, values, columns, firsts, table, strides, out, report, batch,
-    N: tl.constexpr, E: tl.constexpr, WIDEST: tl.constexpr, M: tl.constexpr,
-    ROWS: tl.constexpr, DIMS: tl.constexpr,
+@triton.jit(do_not_specialize=["batch"])
+def lookup_forward_kernel(
+    ids, weights, layout, first_columns, table, table_strides, out, errors, batch,
+    N: tl.constexpr, E: tl.constexpr, MAX_WIDTH: tl.constexpr, M: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
-    at = span(tl.program_id(0) // triton.cdiv(M, DIMS), ROWS)  # in [B, N]
-    m = span(tl.program_id(0) % triton.cdiv(M, DIMS), DIMS)
-    b, first, width = at // N, at % N, 1
-    if WIDEST > 1:
-        first = tl.load(firsts + first)
-        width = tl.load(columns + first * 5 + 4)
-    total = tl.zeros((ROWS, DIMS), tl.float32)
-    for slot in range(WIDEST):
-        real = (b < batch) & (slot < width)
-        row, scale = entry(ids, values, columns, b, first + slot, real, E)
-        total += scale[:, None] * vectors(table, strides, row, m, M)
-        report_entry(report, ids, columns, b, first + slot, real, E)
-    store_tile(out, at, m, batch.to(tl.int64) * N, M, total)
+    """out[b, i] = Σ over field i's columns e of weights[b, e] table[row(b, e)], with ids [B, E].
+
+    A program computes one tile of `out`, seen as a matrix [B N, M], so its stores are contiguous.
+    """
+    out_row = block_range(tl.program_id(0) // triton.cdiv(M, BLOCK_M), BLOCK_ROWS)
+    m = block_range(tl.program_id(0) % triton.cdiv(M, BLOCK_M), BLOCK_M)
+    b, i = out_row // N, out_row % N
+    if MAX_WIDTH > 1:
+        first_column = tl.load(first_columns + i)
+        width = tl.load(field_member(layout, first_column, FIELD_WIDTH))
+    else:
+        first_column, width = i, 1
+    acc = tl.zeros((BLOCK_ROWS, BLOCK_M), tl.float32)
+    for slot in range(MAX_WIDTH):
+        mask = (b < batch) & (slot < width)
+        row, weight = load_entry(ids, weights, layout, b, first_column + slot, mask, E)
+        acc += weight[:, None] * load_embeddings(table, table_strides, row, m, M)
+        report_bad_id(errors, ids, layout, b, first_column + slot, mask, E)
+    store_tile(out, out_row, m, batch.to(tl.int64) * N, M, acc)
 
 
-@kernel
-def _backward(
-    ids, values, columns, grad, grad_strides, rows, sums, batch,
-    N: tl.constexpr, E: tl.constexpr, WIDEST: tl.constexpr, M: tl.constexpr,
-    ROWS: tl.constexpr, DIMS: tl.constexpr,
+@triton.jit(do_not_specialize=["batch"])
+def lookup_backward_kernel(
+    ids, weights, layout, grad_out, grad_strides, rows, grad_rows, batch,
+    E: tl.constexpr, MAX_WIDTH: tl.constexpr, M: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
-    at = span(tl.program_id(0), ROWS)  # in [B, E]
-    b, e = at // E, at % E
-    row, scale = entry(ids, values, columns, b, e, b < batch, E)
-    store_rows(rows, at, row, b < batch, WIDEST)
-    if sums is not None:
-        start = grad + b * grad_strides[0] + tl.load(columns + e * 5 + 2) * grad_strides[1]
-        for m_block in range(triton.cdiv(M, DIMS)):
-            m = span(m_block, DIMS)
-            inside = (row >= 0)[:, None] & (m < M)[None, :]
-            slope = tl.load(start[:, None] + m[None, :] * grad_strides[2], inside, other=0.0)
-            store_tile(sums, at, m, batch.to(tl.int64) * E, M, scale[:, None] * slope)
+    """grad_rows[(b, e)] = weights[b, e] grad_out[b, field(e)], with grad_rows [B E, M].
+
+    A program computes a block of entries, and lists their rows of the table in `rows` [B E]. Each
+    entry has a gradient row of its own, so no atomics are needed.
+    """
+    entry = block_range(tl.program_id(0), BLOCK_ROWS)
+    b, e = entry // E, entry % E
+    row, weight = load_entry(ids, weights, layout, b, e, b < batch, E)
+    store_touched_rows(rows, entry, row, b < batch, MAX_WIDTH)
+    if grad_rows is not None:
+        grad_out += b * grad_strides[0]
+        grad_out += tl.load(field_member(layout, e, FIELD_NUMBER)) * grad_strides[1]
+        for m_block in range(triton.cdiv(M, BLOCK_M)):
+            m = block_range(m_block, BLOCK_M)
+            mask = (row >= 0)[:, None] & (m < M)[None, :]
+            grad = tl.load(grad_out[:, None] + m[None, :] * grad_strides[2], mask, other=0.0)
+            store_tile(grad_rows, entry, m, batch.to(tl.int64) * E, M, weight[:, None] * grad)
 
 
-def _tile(dim: int) -> tuple[int, int]:
-    dims = block(dim, 64, least=1)
-    return min(TILE // dims, 256), dims
+def _choose_blocks(dim: int) -> tuple[int, int]:
+    """Returns BLOCK_ROWS and BLOCK_M."""
+    block_m = block_size(dim, 64, at_least=1)
+    return min(TILE_SIZE // block_m, MAX_BLOCK_ROWS), block_m
 
 
 def forward(
@@ -75,13 +93,16 @@ def forward(
     sparse: bool,
     out: Tensor,
 ) -> None:
-    fields, (batch, count, dim) = layout(sizes, widths, ids), out.shape
-    rows, dims = _tile(dim)
-    with fields as report:
+    fields = device_fields(sizes, widths, ids)
+    batch, field_count, dim = out.shape
+    block_rows, block_m = _choose_blocks(dim)
+    with fields.bad_id_error as errors:
         launch(
-            _forward, cdiv(batch * count, rows) * cdiv(dim, dims),
-            *fields.entries(ids, values, mean), fields.firsts, table, table.stride(), out, report,
-            batch, *fields.counts, dim, rows, dims,
+            lookup_forward_kernel, cdiv(batch * field_count, block_rows) * cdiv(dim, block_m),
+            ids.contiguous(), fields.entry_weights(ids, values, mean), fields.layout,
+            fields.first_columns, table, table.stride(), out, errors, batch,
+            N=field_count, E=fields.columns, MAX_WIDTH=fields.max_width, M=dim,
+            BLOCK_ROWS=block_rows, BLOCK_M=block_m,
         )  # fmt: skip
 
 
@@ -96,16 +117,19 @@ def row_gradients(
     sparse: bool,
     needs: Sequence[bool],
 ) -> RowGradients:
-    fields, (batch, _, dim) = layout(sizes, widths, ids), grad_out.shape
-    # A sparse gradient is kept and scaled in place, so it may not share memory with `grad_out`.
-    as_it_is = values is None and not fields.wide and not sparse
-    rows, [sums] = room_for_entries(ids, [table], [not as_it_is])
-    tile = (256, 1) if as_it_is else _tile(dim)
+    fields = device_fields(sizes, widths, ids)
+    batch, _, dim = grad_out.shape
+    # With one unweighted id in each field, `grad_out` holds the entries' gradients. A sparse
+    # gradient still needs a copy, since it is kept and scaled in place.
+    reuse_grad_out = values is None and not fields.multi_valued and not sparse
+    rows, [grad_rows] = allocate_entry_gradients(ids, [table], [not reuse_grad_out])
+    block_rows, block_m = (MAX_BLOCK_ROWS, 1) if reuse_grad_out else _choose_blocks(dim)
     launch(
-        _backward, cdiv(ids.numel(), tile[0]),
-        *fields.entries(ids, values, mean), grad_out, grad_out.stride(), rows, sums,
-        batch, *fields.counts, dim, *tile,
+        lookup_backward_kernel, cdiv(ids.numel(), block_rows),
+        ids.contiguous(), fields.entry_weights(ids, values, mean), fields.layout,
+        grad_out, grad_out.stride(), rows, grad_rows, batch,
+        E=fields.columns, MAX_WIDTH=fields.max_width, M=dim, BLOCK_ROWS=block_rows, BLOCK_M=block_m,
     )  # fmt: skip
-    return RowGradients(
-        fields.touched(rows), [grad_out.reshape(ids.numel(), dim) if as_it_is else sums]
-    )
+    if reuse_grad_out:
+        grad_rows = grad_out.reshape(ids.numel(), dim)
+    return RowGradients(fields.touched_rows(rows), [grad_rows])

@@ -1,4 +1,7 @@
-"""`lookup_ffm` in Triton. A program takes one row, and an entry's partners as one tile."""
+"""`lookup_ffm` in Triton. A row of the table holds one embedding of size M for each of N fields.
+
+Below, v(e, i) = weights[b, e] table[row(b, e), i] is entry e's weighted embedding for field i.
+"""
 
 from collections.abc import Sequence
 
@@ -7,83 +10,106 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._embedding.row_gradients import RowGradients
-from fastrec.ops._triton import block, launch, span
-from fastrec.ops._triton.fields import (
-    check_rows,
-    entry,
-    layout,
+from fastrec.ops._triton.embedding import (
+    FIELD_NUMBER,
+    FIELD_WIDTH,
+    allocate_entry_gradients,
+    device_fields,
+    field_member,
+    linear_strides,
     linear_terms,
-    room_for_entries,
-    store_rows,
+    load_entry,
+    report_bad_ids,
+    store_touched_rows,
 )
+from fastrec.ops._triton.launcher import launch
+from fastrec.ops._triton.tiles import block_range, block_size
+
+MAX_BLOCK_PARTNERS = 64
+MAX_BLOCK_M = 8  # Field-aware embeddings are short, so most of a tile goes to the partners.
 
 
 @triton.jit
-def _vectors(table, strides, row, field, m, inside, M):
-    """What `row` holds for `field`, where one of the two runs along the partners."""
+def _load_embeddings(table, strides, row, field, m, mask, M):
+    """Returns table[row, field, m]. One of `row` and `field` is a vector over the partners."""
     offsets = (row * strides[0] + field * M * strides[1])[:, None] + m[None, :] * strides[1]
-    return tl.load(table + offsets, inside[:, None] & (m < M)[None, :], other=0.0).to(tl.float32)
+    return tl.load(table + offsets, mask[:, None] & (m < M)[None, :], other=0.0).to(tl.float32)
 
 
 @triton.jit
-def _forward(
-    ids, values, columns, table, strides, linear, linear_strides, out, report,
-    E: tl.constexpr, M: tl.constexpr, PARTNERS: tl.constexpr, DIMS: tl.constexpr,
+def lookup_ffm_forward_kernel(
+    ids, weights, layout, table, table_strides, linear, linear_strides, out, errors,
+    E: tl.constexpr, M: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
+    """out[b] = the linear terms + Σ over e < e' of ⟨v(e, field(e')), v(e', field(e))⟩.
+
+    A program computes one row of ids [B, E]. It pairs one entry at a time with a tile of partners,
+    whose embeddings in that entry's row of the table lie side by side.
+    """
     b = tl.program_id(0).to(tl.int64)
-    total = tl.zeros((PARTNERS, DIMS), tl.float32)
-    single = tl.zeros((PARTNERS,), tl.float32)
-    for step in range(triton.cdiv(E, PARTNERS)):
-        others = span(step, PARTNERS)
-        rows, scales = entry(ids, values, columns, b, others, others < E, E)
-        fields = tl.load(columns + others * 5 + 2, others < E, other=0)
-        single += 0 * scales  # NaN for a bad id
+    acc = tl.zeros((BLOCK_E, BLOCK_M), tl.float32)
+    acc_linear = tl.zeros((BLOCK_E,), tl.float32)
+    for e_block in range(triton.cdiv(E, BLOCK_E)):
+        partners = block_range(e_block, BLOCK_E)
+        partner_rows, partner_weights = load_entry(
+            ids, weights, layout, b, partners, partners < E, E
+        )
+        field_ptrs = field_member(layout, partners, FIELD_NUMBER)
+        partner_fields = tl.load(field_ptrs, partners < E, other=0)
+        acc_linear += 0 * partner_weights  # This is NaN for a bad id.
         if linear is not None:
-            single += linear_terms(linear, linear_strides, rows, scales)
-        for m_block in range(triton.cdiv(M, DIMS)):
-            m = span(m_block, DIMS)
-            for e in tl.range(tl.minimum((step + 1) * PARTNERS, E) - 1, loop_unroll_factor=4):
-                row, scale = entry(ids, values, columns, b, e, e < E, E)
-                paired = (others > e) & (rows >= 0) & (row >= 0)
-                own = _vectors(table, strides, row, fields, m, paired, M)
-                theirs = _vectors(table, strides, rows, tl.load(columns + e * 5 + 2), m, paired, M)
-                total += tl.where(paired, scale * scales, 0.0)[:, None] * own * theirs
-    tl.store(out + b, tl.sum(single + tl.sum(total, 1)))
-    check_rows(report, ids, columns, b + span(0, 1), span(0, 1) == 0, E)
+            acc_linear += linear_terms(linear, linear_strides, partner_rows, partner_weights)
+        for m_block in range(triton.cdiv(M, BLOCK_M)):
+            m = block_range(m_block, BLOCK_M)
+            for e in tl.range(tl.minimum((e_block + 1) * BLOCK_E, E) - 1, loop_unroll_factor=4):
+                row, weight = load_entry(ids, weights, layout, b, e, e < E, E)
+                mask = (partners > e) & (partner_rows >= 0) & (row >= 0)
+                own = _load_embeddings(table, table_strides, row, partner_fields, m, mask, M)
+                field = tl.load(field_member(layout, e, FIELD_NUMBER))
+                theirs = _load_embeddings(table, table_strides, partner_rows, field, m, mask, M)
+                acc += tl.where(mask, weight * partner_weights, 0.0)[:, None] * own * theirs
+    tl.store(out + b, tl.sum(acc_linear + tl.sum(acc, 1)))
+    # The check takes a vector of rows and its mask, which here have one item.
+    report_bad_ids(errors, ids, layout, b + block_range(0, 1), block_range(0, 1) == 0, E)
 
 
 @triton.jit
-def _backward(
-    ids, values, columns, firsts, grad, grad_strides, table, strides, rows, sums, linear_sums,
-    N: tl.constexpr, E: tl.constexpr, WIDEST: tl.constexpr, M: tl.constexpr,
-    PARTNERS: tl.constexpr, DIMS: tl.constexpr,
+def lookup_ffm_backward_kernel(
+    ids, weights, layout, first_columns, grad_out, grad_strides, table, table_strides,
+    rows, grad_rows, grad_linear_rows,
+    N: tl.constexpr, E: tl.constexpr, MAX_WIDTH: tl.constexpr, M: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
-    at = tl.program_id(0).to(tl.int64)  # in [B, E]
-    b, e = at // E, at % E
-    row, scale = entry(ids, values, columns, b, e, e < E, E)
-    slope = scale * tl.load(grad + b * grad_strides[0], row >= 0, other=0.0).to(tl.float32)
-    field = tl.load(columns + e * 5 + 2)
-    if sums is not None:
-        for step in range(triton.cdiv(N, PARTNERS) * triton.cdiv(M, DIMS)):
-            fields = span(step % triton.cdiv(N, PARTNERS), PARTNERS)
-            m = span(step // triton.cdiv(N, PARTNERS), DIMS)
-            first = tl.load(firsts + fields, fields < N, other=0)
-            width = tl.load(columns + first * 5 + 4, fields < N, other=0)
-            total = tl.zeros((PARTNERS, DIMS), tl.float32)
-            for slot in range(WIDEST):
-                real = (slot < width) & (first + slot != e) & (row >= 0)
-                theirs, scales = entry(ids, values, columns, b, first + slot, real, E)
-                vectors = _vectors(table, strides, theirs, field, m, theirs >= 0, M)
-                total += tl.where(theirs >= 0, slope * scales, 0.0)[:, None] * vectors
-            offsets = (at * N + fields[:, None]) * M + m[None, :]
-            tl.store(sums + offsets, total, (fields < N)[:, None] & (m < M)[None, :])
-    if linear_sums is not None:
-        tl.store(linear_sums + at, slope)
-    store_rows(rows, at, row, e < E, WIDEST)
+    """grad_rows[(b, e), i] = g Σ over field i's entries e' ≠ e of v(e', field(e)).
 
-
-def _tile(partners: int, dim: int) -> tuple[int, int, int]:
-    return dim, block(partners, 64, least=2), block(dim, 8, least=1)
+    g = grad_out[b] weights[b, e] is also the linear term's gradient. A program computes one entry's
+    own row of `grad_rows` [B E, N, M], so no atomics are needed, and lists its row in `rows`.
+    """
+    entry = tl.program_id(0).to(tl.int64)
+    b, e = entry // E, entry % E
+    row, weight = load_entry(ids, weights, layout, b, e, e < E, E)
+    grad = weight * tl.load(grad_out + b * grad_strides[0], row >= 0, other=0.0).to(tl.float32)
+    field = tl.load(field_member(layout, e, FIELD_NUMBER))
+    if grad_rows is not None:
+        for tile in range(triton.cdiv(N, BLOCK_N) * triton.cdiv(M, BLOCK_M)):
+            i = block_range(tile % triton.cdiv(N, BLOCK_N), BLOCK_N)
+            m = block_range(tile // triton.cdiv(N, BLOCK_N), BLOCK_M)
+            first_column = tl.load(first_columns + i, i < N, other=0)
+            width = tl.load(field_member(layout, first_column, FIELD_WIDTH), i < N, other=0)
+            acc = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
+            for slot in range(MAX_WIDTH):
+                mask = (slot < width) & (first_column + slot != e) & (row >= 0)
+                partner_rows, partner_weights = load_entry(
+                    ids, weights, layout, b, first_column + slot, mask, E
+                )
+                valid = partner_rows >= 0
+                theirs = _load_embeddings(table, table_strides, partner_rows, field, m, valid, M)
+                acc += tl.where(valid, grad * partner_weights, 0.0)[:, None] * theirs
+            offsets = (entry * N + i[:, None]) * M + m[None, :]
+            tl.store(grad_rows + offsets, acc, (i < N)[:, None] & (m < M)[None, :])
+    if grad_linear_rows is not None:
+        tl.store(grad_linear_rows + entry, grad)
+    store_touched_rows(rows, entry, row, e < E, MAX_WIDTH)
 
 
 def forward(
@@ -97,13 +123,16 @@ def forward(
     sparse: bool,
     out: Tensor,
 ) -> None:
-    fields, (batch, columns) = layout(sizes, widths, ids), ids.shape
-    with fields as report:
+    fields = device_fields(sizes, widths, ids)
+    dim = table.shape[1] // len(sizes)
+    with fields.bad_id_error as errors:
         launch(
-            _forward, batch,
-            *fields.entries(ids, values, mean), table, table.stride(),
-            linear, (1, 1) if linear is None else linear.stride(), out, report,
-            columns, *_tile(columns, table.shape[1] // len(sizes)), num_warps=2,
+            lookup_ffm_forward_kernel, ids.shape[0],
+            ids.contiguous(), fields.entry_weights(ids, values, mean), fields.layout,
+            table, table.stride(), linear, linear_strides(linear), out, errors,
+            E=fields.columns, M=dim,
+            BLOCK_E=block_size(fields.columns, MAX_BLOCK_PARTNERS, at_least=2),
+            BLOCK_M=block_size(dim, MAX_BLOCK_M, at_least=1), num_warps=2,
         )  # fmt: skip
 
 
@@ -119,12 +148,16 @@ def row_gradients(
     sparse: bool,
     needs: Sequence[bool],
 ) -> RowGradients:
-    fields = layout(sizes, widths, ids)
-    rows, sums = room_for_entries(ids, [table, linear], needs)
+    fields = device_fields(sizes, widths, ids)
+    dim = table.shape[1] // len(sizes)
+    rows, [grad_rows, grad_linear_rows] = allocate_entry_gradients(ids, [table, linear], needs)
     launch(
-        _backward, ids.numel(),
-        *fields.entries(ids, values, mean), fields.firsts, grad_out, grad_out.stride(),
-        table, table.stride(), rows, *sums,
-        *fields.counts, *_tile(len(sizes), table.shape[1] // len(sizes)), num_warps=1,
+        lookup_ffm_backward_kernel, ids.numel(),
+        ids.contiguous(), fields.entry_weights(ids, values, mean), fields.layout,
+        fields.first_columns, grad_out, grad_out.stride(), table, table.stride(),
+        rows, grad_rows, grad_linear_rows,
+        N=len(sizes), E=fields.columns, MAX_WIDTH=fields.max_width, M=dim,
+        BLOCK_N=block_size(len(sizes), MAX_BLOCK_PARTNERS, at_least=2),
+        BLOCK_M=block_size(dim, MAX_BLOCK_M, at_least=1), num_warps=1,
     )  # fmt: skip
-    return RowGradients(fields.touched(rows), sums)
+    return RowGradients(fields.touched_rows(rows), [grad_rows, grad_linear_rows])

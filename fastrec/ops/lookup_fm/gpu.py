@@ -1,4 +1,9 @@
-"""`lookup_fm` in Triton, with the largest term set apart as in csrc/kernels/lookup_fm.cpp."""
+"""`lookup_fm` in Triton. An entry's term is tₑ = weights[b, e] table[row(b, e)].
+
+The terms are never stored. The gradient of one is the sum of all the others, which cancels if it is
+taken from a sum that the term dominates. So `term_sums` [2, B, M] keeps the sum as two addends: the
+rest, and the largest term.
+"""
 
 from collections.abc import Sequence
 
@@ -7,70 +12,85 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._embedding.row_gradients import RowGradients
-from fastrec.ops._triton import block, cdiv, kernel, launch, load_tile, span, store_tile
-from fastrec.ops._triton.fields import (
-    check_rows,
-    entry,
-    layout,
+from fastrec.ops._triton.embedding import (
+    allocate_entry_gradients,
+    device_fields,
+    linear_strides,
     linear_terms,
-    room_for_entries,
-    store_rows,
-    vectors,
+    load_embeddings,
+    load_entry,
+    report_bad_ids,
+    store_touched_rows,
 )
+from fastrec.ops._triton.launcher import launch
+from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile, store_tile
 
-TILE = 256  # values for each program going forward: small, so that a batch of 4,096 fills the chip
+FORWARD_TILE_SIZE = 256  # values for each program: few, so that a batch of 4,096 fills the GPU
+BACKWARD_TILE_SIZE = 1024
 
 
-@kernel
-def _forward(
-    ids, values, columns, table, strides, linear, linear_strides, out, kept, report, batch,
-    E: tl.constexpr, M: tl.constexpr, ROWS: tl.constexpr, DIMS: tl.constexpr,
+@triton.jit(do_not_specialize=["batch"])
+def lookup_fm_forward_kernel(
+    ids, weights, layout, table, table_strides, linear, linear_strides, out, term_sums, errors,
+    batch, E: tl.constexpr, M: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
-    b = span(tl.program_id(0), ROWS)
-    total = tl.zeros((ROWS, DIMS), tl.float32)
-    single = tl.zeros((ROWS,), tl.float32)
-    for m_block in range(max(triton.cdiv(M, DIMS), 1)):
-        m = span(m_block, DIMS)
-        rest = tl.zeros((ROWS, DIMS), tl.float32)
-        largest = tl.zeros((ROWS, DIMS), tl.float32)
+    """out[b] = Σₑ weights[b, e] linear[row(b, e)] + Σ over e < e' of ⟨tₑ, tₑ'⟩, with ids [B, E].
+
+    A program computes a block of rows. It multiplies each term by the sum of those before it, so
+    each embedding is gathered once.
+    """
+    b = block_range(tl.program_id(0), BLOCK_B)
+    acc = tl.zeros((BLOCK_B, BLOCK_M), tl.float32)
+    acc_linear = tl.zeros((BLOCK_B,), tl.float32)
+    for m_block in range(max(triton.cdiv(M, BLOCK_M), 1)):  # M = 0 still has linear terms.
+        m = block_range(m_block, BLOCK_M)
+        rest = tl.zeros((BLOCK_B, BLOCK_M), tl.float32)
+        largest = tl.zeros((BLOCK_B, BLOCK_M), tl.float32)
         for e in tl.range(E, loop_unroll_factor=8):
-            row, scale = entry(ids, values, columns, b, e, b < batch, E)
-            term = scale[:, None] * vectors(table, strides, row, m, M)
-            total += term * (rest + largest)
-            larger = (tl.abs(term) > tl.abs(largest)) | (term != term)
-            rest += tl.where(larger, largest, term)
-            largest = tl.where(larger, term, largest)
+            row, weight = load_entry(ids, weights, layout, b, e, b < batch, E)
+            term = weight[:, None] * load_embeddings(table, table_strides, row, m, M)
+            acc += term * (rest + largest)
+            is_larger = (tl.abs(term) > tl.abs(largest)) | (term != term)
+            rest += tl.where(is_larger, largest, term)
+            largest = tl.where(is_larger, term, largest)
             if linear is not None:
-                single += tl.where(
-                    m_block == 0, linear_terms(linear, linear_strides, row, scale), 0.0
+                acc_linear += tl.where(
+                    m_block == 0, linear_terms(linear, linear_strides, row, weight), 0.0
                 )
-        store_tile(kept, b, m, batch, M, rest)
-        store_tile(kept + batch.to(tl.int64) * M, b, m, batch, M, largest)
-    tl.store(out + b, single + tl.sum(total, 1), b < batch)
-    check_rows(report, ids, columns, b, b < batch, E)
+        store_tile(term_sums, b, m, batch, M, rest)
+        store_tile(term_sums + batch.to(tl.int64) * M, b, m, batch, M, largest)
+    tl.store(out + b, acc_linear + tl.sum(acc, 1), b < batch)
+    report_bad_ids(errors, ids, layout, b, b < batch, E)
 
 
-@kernel
-def _backward(
-    ids, values, columns, grad, grad_strides, table, strides, kept, rows, sums, linear_sums, batch,
-    E: tl.constexpr, WIDEST: tl.constexpr, M: tl.constexpr, ROWS: tl.constexpr, DIMS: tl.constexpr,
+@triton.jit(do_not_specialize=["batch"])
+def lookup_fm_backward_kernel(
+    ids, weights, layout, grad_out, grad_strides, table, table_strides, term_sums,
+    rows, grad_rows, grad_linear_rows, batch,
+    E: tl.constexpr, MAX_WIDTH: tl.constexpr, M: tl.constexpr,
+    BLOCK_ENTRIES: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
-    at = span(tl.program_id(0), ROWS)  # in [B, E]
-    b = at // E
-    row, scale = entry(ids, values, columns, b, at % E, b < batch, E)
-    slope = scale * tl.load(grad + b * grad_strides[0], row >= 0, other=0.0).to(tl.float32)
-    if sums is not None:
-        for m_block in range(triton.cdiv(M, DIMS)):
-            m = span(m_block, DIMS)
-            term = scale[:, None] * vectors(table, strides, row, m, M)
-            rest = load_tile(kept, b, m, batch, M, (M, 1))
-            largest = load_tile(kept + batch.to(tl.int64) * M, b, m, batch, M, (M, 1))
+    """grad_rows[(b, e)] = g (Σ t - tₑ), grad_linear_rows[(b, e)] = g = grad_out[b] weights[b, e].
+
+    A program computes a block of entries, and lists their rows of the table in `rows` [B E]. Each
+    entry has a row of its own in `grad_rows` [B E, M], so no atomics are needed.
+    """
+    entry = block_range(tl.program_id(0), BLOCK_ENTRIES)
+    b = entry // E
+    row, weight = load_entry(ids, weights, layout, b, entry % E, b < batch, E)
+    grad = weight * tl.load(grad_out + b * grad_strides[0], row >= 0, other=0.0).to(tl.float32)
+    if grad_rows is not None:
+        for m_block in range(triton.cdiv(M, BLOCK_M)):
+            m = block_range(m_block, BLOCK_M)
+            term = weight[:, None] * load_embeddings(table, table_strides, row, m, M)
+            rest = load_tile(term_sums, b, m, batch, M, (M, 1))
+            largest = load_tile(term_sums + batch.to(tl.int64) * M, b, m, batch, M, (M, 1))
             others = tl.where((term == largest) | (term != term), rest, rest + (largest - term))
-            result = tl.where((row >= 0)[:, None], slope[:, None] * others, 0.0)
-            store_tile(sums, at, m, batch.to(tl.int64) * E, M, result)
-    if linear_sums is not None:
-        tl.store(linear_sums + at, slope, b < batch)
-    store_rows(rows, at, row, b < batch, WIDEST)
+            result = tl.where((row >= 0)[:, None], grad[:, None] * others, 0.0)
+            store_tile(grad_rows, entry, m, batch.to(tl.int64) * E, M, result)
+    if grad_linear_rows is not None:
+        tl.store(grad_linear_rows + entry, grad, b < batch)
+    store_touched_rows(rows, entry, row, b < batch, MAX_WIDTH)
 
 
 def forward(
@@ -85,15 +105,16 @@ def forward(
     out: Tensor,
     term_sums: Tensor,
 ) -> None:
-    fields, (batch, columns), dim = layout(sizes, widths, ids), ids.shape, table.shape[1]
-    dims = block(dim, 64, least=1)
-    rows = min(TILE // dims, 32)
-    with fields as report:
+    fields = device_fields(sizes, widths, ids)
+    batch, dim = ids.shape[0], table.shape[1]
+    block_m = block_size(dim, 64, at_least=1)
+    block_b = min(FORWARD_TILE_SIZE // block_m, 32)
+    with fields.bad_id_error as errors:
         launch(
-            _forward, cdiv(batch, rows),
-            *fields.entries(ids, values, mean), table, table.stride(),
-            linear, (1, 1) if linear is None else linear.stride(), out, term_sums, report,
-            batch, columns, dim, rows, dims, num_warps=2,
+            lookup_fm_forward_kernel, cdiv(batch, block_b),
+            ids.contiguous(), fields.entry_weights(ids, values, mean), fields.layout,
+            table, table.stride(), linear, linear_strides(linear), out, term_sums, errors, batch,
+            E=fields.columns, M=dim, BLOCK_B=block_b, BLOCK_M=block_m, num_warps=2,
         )  # fmt: skip
 
 
@@ -110,13 +131,17 @@ def row_gradients(
     sparse: bool,
     needs: Sequence[bool],
 ) -> RowGradients:
-    fields, dim = layout(sizes, widths, ids), table.shape[1]
-    rows, sums = room_for_entries(ids, [table, linear], needs)
-    dims = block(dim, 64, least=1)
-    entries = min(4 * TILE // dims, 256)
+    fields = device_fields(sizes, widths, ids)
+    batch, dim = ids.shape[0], table.shape[1]
+    rows, [grad_rows, grad_linear_rows] = allocate_entry_gradients(ids, [table, linear], needs)
+    block_m = block_size(dim, 64, at_least=1)
+    block_entries = min(BACKWARD_TILE_SIZE // block_m, 256)
     launch(
-        _backward, cdiv(ids.numel(), entries),
-        *fields.entries(ids, values, mean), grad_out, grad_out.stride(), table, table.stride(),
-        term_sums.contiguous(), rows, *sums, ids.shape[0], *fields.counts[1:], dim, entries, dims,
+        lookup_fm_backward_kernel, cdiv(ids.numel(), block_entries),
+        ids.contiguous(), fields.entry_weights(ids, values, mean), fields.layout,
+        grad_out, grad_out.stride(), table, table.stride(), term_sums.contiguous(),
+        rows, grad_rows, grad_linear_rows, batch,
+        E=fields.columns, MAX_WIDTH=fields.max_width, M=dim,
+        BLOCK_ENTRIES=block_entries, BLOCK_M=block_m,
     )  # fmt: skip
-    return RowGradients(fields.touched(rows), sums)
+    return RowGradients(fields.touched_rows(rows), [grad_rows, grad_linear_rows])

@@ -1,163 +1,141 @@
-"""`pair_kernel` in Triton. A program holds a block of rows and of fields j, and visits partners i.
+"""`pair_kernel` in Triton. The argument `kernel` is called W here, as kernel means Triton's.
 
-One product on the tensor cores maps partner i for the whole block of fields, into columns (a, j).
-With j innermost, the sum over a stays within a thread. Kernels are first copied to such tiles.
+A program holds a block of rows and of fields j, and loops over their partners i. gpu_layout.py
+gives the layout of the weights' tiles.
 """
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops import _triton
-from fastrec.ops._triton import (
-    block,
-    by_rows,
-    cdiv,
-    kernel,
-    launch,
-    load_tile,
-    multiply_add,
-    pair_index,
-    span,
-)
-from fastrec.ops._triton.replay import replayed, scratch
-from fastrec.ops.pair_kernel import gpu_weights
-from fastrec.ops.pair_kernel.scalars import as_diagonal
+from fastrec.ops._triton.dot import dot, dot_precision
+from fastrec.ops._triton.launcher import launch
+from fastrec.ops._triton.pairs import pair_index
+from fastrec.ops._triton.replay import replayed
+from fastrec.ops._triton.strides import batch_outermost
+from fastrec.ops._triton.tiles import block_range, cdiv, load_tile
+from fastrec.ops.pair_kernel import gpu_grad_kernel
+from fastrec.ops.pair_kernel.gpu_layout import choose_blocks, pack_weights
 
-# Rows and columns of a tile, warps and stages, by the bytes of a value.
-FORWARD = {2: (64, 128, 4, 3), 4: (64, 128, 4, 2)}
-BACKWARD = {2: (64, 128, 4, 3), 4: (64, 128, 4, 2)}
+BLOCK_B = 64
+NUM_WARPS = 4
+NUM_STAGES = {2: 3, 4: 2}  # by the bytes of a value, as a float32 stage takes twice the memory
 
 
 @triton.jit
-def _arrange(
-    weights, tiles, W: tl.constexpr, N: tl.constexpr, M: tl.constexpr,
-    FIELDS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr, DIAGONAL: tl.constexpr,
+def _map_field(
+    f, tiles, rows, i, j_block, a_block, batch, F_STRIDES: tl.constexpr,
+    N: tl.constexpr, M: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_A: tl.constexpr,
+    BLOCK_C: tl.constexpr, DIAGONAL: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    # tiles[j block, a block, i, c, (a, j)]; a diagonal has no axis c.
-    program = tl.program_id(0).to(tl.int64)
-    i, tile = program % N, program // N
-    column = tl.arange(0, DIMS * FIELDS)[None, :]
-    a = tile % triton.cdiv(M, DIMS) * DIMS + column // FIELDS
-    j = tile // triton.cdiv(M, DIMS) * FIELDS + column % FIELDS
-    source, real = weights + pair_index(i, j, N) * W[1], (i != j) & (j < N) & (a < M)
+    """Returns Σ_c W[a, (i, j), c] f[b, i, c] as a tile [b, a, j]."""
+    field = f + tl.cast(i, tl.int64) * F_STRIDES[1]
+    tile = (tl.cast(j_block, tl.int64) * triton.cdiv(M, BLOCK_A) + a_block) * N + i
+    column = tl.arange(0, BLOCK_A * BLOCK_J)
     if DIAGONAL:
-        tl.store(tiles + program * DIMS * FIELDS + column, tl.load(source + a * W[2], real, 0.0))
+        a = block_range(a_block, BLOCK_A)
+        f_i = load_tile(field, rows, a, batch, M, (F_STRIDES[0], F_STRIDES[2]))
+        w = tl.reshape(tl.load(tiles + tile * BLOCK_A * BLOCK_J + column), (1, BLOCK_A, BLOCK_J))
+        mapped = f_i.to(tl.float32)[:, :, None] * w.to(tl.float32)
     else:
-        for step in range(triton.cdiv(M, DEPTH)):
-            c = span(step, DEPTH)[:, None]
-            # The kernel's last axis belongs to the earlier field of the two.
-            offsets = tl.where(i < j, a * W[0] + c * W[2], c * W[0] + a * W[2])
-            row = program * triton.cdiv(M, DEPTH) * DEPTH + c
-            values = tl.load(source + offsets, real & (c < M), other=0.0)
-            tl.store(tiles + row * DIMS * FIELDS + column, values)
-
-
-@triton.jit
-def _mapped(f, tiles, rows, i, j_block, a_block, batch, F: tl.constexpr, N: tl.constexpr,
-            M: tl.constexpr, FIELDS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr,
-            DIAGONAL: tl.constexpr, PRECISION: tl.constexpr):  # fmt: skip
-    """Field i through its kernels with a block of fields, as [rows, a, j]."""
-    field = f + tl.cast(i, tl.int64) * F[1]
-    tile = (tl.cast(j_block, tl.int64) * triton.cdiv(M, DIMS) + a_block) * N + i
-    column = tl.arange(0, DIMS * FIELDS)
-    if DIAGONAL:
-        values = load_tile(field, rows, span(a_block, DIMS), batch, M, (F[0], F[2]))
-        scales = tl.reshape(tl.load(tiles + tile * DIMS * FIELDS + column), (1, DIMS, FIELDS))
-        mapped = values.to(tl.float32)[:, :, None] * scales.to(tl.float32)
-    else:
-        total = tl.zeros((rows.shape[0], DIMS * FIELDS), tl.float32)
-        for step in range(triton.cdiv(M, DEPTH)):
-            c = span(step, DEPTH)
-            row = tile * triton.cdiv(M, DEPTH) * DEPTH + c
-            matrix = tl.load(tiles + row[:, None] * DIMS * FIELDS + column[None, :])
-            values = load_tile(field, rows, c, batch, M, (F[0], F[2]))
-            total = multiply_add(values, matrix, total if M > DEPTH else None, f, PRECISION)
-        mapped = tl.reshape(total, (rows.shape[0], DIMS, FIELDS))
+        acc = tl.zeros((rows.shape[0], BLOCK_A * BLOCK_J), tl.float32)
+        for c_block in range(triton.cdiv(M, BLOCK_C)):
+            c = block_range(c_block, BLOCK_C)
+            tile_row = tile * triton.cdiv(M, BLOCK_C) * BLOCK_C + c
+            w = tl.load(tiles + tile_row[:, None] * BLOCK_A * BLOCK_J + column[None, :])
+            f_i = load_tile(field, rows, c, batch, M, (F_STRIDES[0], F_STRIDES[2]))
+            acc = dot(f_i, w, acc if M > BLOCK_C else None, f, PRECISION)
+        mapped = tl.reshape(acc, (rows.shape[0], BLOCK_A, BLOCK_J))
     return mapped
 
 
 @triton.jit
-def _held(f, b, j, a, batch, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr):
-    inside = (b < batch) & (j < N) & (a < M)
-    return tl.load(f + b * F[0] + j * F[1] + a * F[2], inside, other=0.0).to(tl.float32)
+def _load_fields(f, b, j, a, batch, F_STRIDES: tl.constexpr, N: tl.constexpr, M: tl.constexpr):
+    mask = (b < batch) & (j < N) & (a < M)
+    ptrs = f + b * F_STRIDES[0] + j * F_STRIDES[1] + a * F_STRIDES[2]
+    return tl.load(ptrs, mask, other=0.0).to(tl.float32)
 
 
-@kernel
-def _forward(
-    f, tiles, out, batch, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr, ROWS: tl.constexpr,
-    FIELDS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr, DIAGONAL: tl.constexpr,
-    PRECISION: tl.constexpr,
-):  # fmt: skip
-    j_block = triton.cdiv(N, FIELDS) - 1 - tl.program_id(0) % triton.cdiv(N, FIELDS)
-    rows, j = span(tl.program_id(0) // triton.cdiv(N, FIELDS), ROWS), span(j_block, FIELDS)
-    b = rows[:, None, None]
-    first = _held(f, b, j[None, None, :], span(0, DIMS)[None, :, None], batch, F, N, M)
-    out += rows[:, None] * (N * (N - 1) // 2) + j[None, :]
-    for i in range(tl.minimum((j_block + 1) * FIELDS, N) - 1):
-        total = tl.zeros((ROWS, FIELDS), tl.float32)
-        for a_block in range(triton.cdiv(M, DIMS)):
-            a = span(a_block, DIMS)[None, :, None]
-            held = first if M <= DIMS else _held(f, b, j[None, None, :], a, batch, F, N, M)
-            mapped = _mapped(
-                f, tiles, rows, i, j_block, a_block, batch,
-                F, N, M, FIELDS, DIMS, DEPTH, DIAGONAL, PRECISION,
-            )  # fmt: skip
-            total += tl.sum(tl.where(a < M, held * mapped, 0.0), 1)  # 0 * inf is not 0
-        start = pair_index(tl.cast(i, tl.int64), i + 1, N) - i - 1
-        tl.store(out + start, total, (rows < batch)[:, None] & ((j > i) & (j < N))[None, :])
-
-
-@kernel
-def _backward(
-    grad, f, tiles, df, batch, G: tl.constexpr, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr,
-    ROWS: tl.constexpr, FIELDS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr,
+@triton.jit(do_not_specialize=["batch"])
+def pair_kernel_forward_kernel(
+    f, tiles, out, batch, F_STRIDES: tl.constexpr, N: tl.constexpr, M: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_C: tl.constexpr,
     DIAGONAL: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    a_block, tile = (
-        tl.program_id(0) % triton.cdiv(M, DIMS),
-        tl.program_id(0) // triton.cdiv(M, DIMS),
+    """out[b, (i, j)] = Σ f[b, j, a] W[a, (i, j), c] f[b, i, c], with f [B, N, M] and out [B, P].
+
+    A program computes the pairs i < j of a block of j, which lie side by side for each i. The last
+    blocks have the most partners, so they are started first.
+    """
+    j_block = triton.cdiv(N, BLOCK_J) - 1 - tl.program_id(0) % triton.cdiv(N, BLOCK_J)
+    rows = block_range(tl.program_id(0) // triton.cdiv(N, BLOCK_J), BLOCK_B)
+    j = block_range(j_block, BLOCK_J)
+    b = rows[:, None, None]
+    cached_f_j = _load_fields(
+        f, b, j[None, None, :], block_range(0, BLOCK_A)[None, :, None], batch, F_STRIDES, N, M
     )
-    j_block = tile % triton.cdiv(N, FIELDS)
-    rows, j = span(tile // triton.cdiv(N, FIELDS), ROWS), span(j_block, FIELDS)
-    total = tl.zeros((ROWS, DIMS, FIELDS), tl.float32)
+    out += rows[:, None] * (N * (N - 1) // 2) + j[None, :]
+    for i in range(tl.minimum((j_block + 1) * BLOCK_J, N) - 1):
+        acc = tl.zeros((BLOCK_B, BLOCK_J), tl.float32)
+        for a_block in range(triton.cdiv(M, BLOCK_A)):
+            a = block_range(a_block, BLOCK_A)[None, :, None]
+            if M <= BLOCK_A:
+                f_j = cached_f_j
+            else:
+                f_j = _load_fields(f, b, j[None, None, :], a, batch, F_STRIDES, N, M)
+            mapped = _map_field(
+                f, tiles, rows, i, j_block, a_block, batch,
+                F_STRIDES, N, M, BLOCK_J, BLOCK_A, BLOCK_C, DIAGONAL, PRECISION,
+            )  # fmt: skip
+            # Padding times an infinity is NaN, so it is masked.
+            acc += tl.sum(tl.where(a < M, f_j * mapped, 0.0), 1)
+        i_offset = pair_index(tl.cast(i, tl.int64), i + 1, N) - i - 1
+        tl.store(out + i_offset, acc, (rows < batch)[:, None] & ((j > i) & (j < N))[None, :])
+
+
+@triton.jit(do_not_specialize=["batch"])
+def pair_kernel_grad_f_kernel(
+    grad_out, f, tiles, grad_f, batch, GRAD_STRIDES: tl.constexpr, F_STRIDES: tl.constexpr,
+    N: tl.constexpr, M: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_A: tl.constexpr, BLOCK_C: tl.constexpr,
+    DIAGONAL: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    """grad_f[b, j, a] = Σ over i ≠ j of grad_out[b, (i, j)] Σ_c W[a, (i, j), c] f[b, i, c].
+
+    A program computes one tile of `grad_f` [B, N, M] over all partners, so it needs no atomics.
+    """
+    a_block = tl.program_id(0) % triton.cdiv(M, BLOCK_A)
+    tile = tl.program_id(0) // triton.cdiv(M, BLOCK_A)
+    j_block = tile % triton.cdiv(N, BLOCK_J)
+    rows = block_range(tile // triton.cdiv(N, BLOCK_J), BLOCK_B)
+    j = block_range(j_block, BLOCK_J)
+    acc = tl.zeros((BLOCK_B, BLOCK_A, BLOCK_J), tl.float32)
     for i in range(N):
-        real = (j != i) & (j < N)
-        source = grad + rows[:, None] * G[0] + pair_index(i, j, N)[None, :] * G[1]
-        scale = tl.load(source, (rows < batch)[:, None] & real[None, :], other=0.0)
-        mapped = _mapped(
+        j_mask = (j != i) & (j < N)
+        grad_ptrs = grad_out + rows[:, None] * GRAD_STRIDES[0]
+        grad_ptrs += pair_index(i, j, N)[None, :] * GRAD_STRIDES[1]
+        grad = tl.load(grad_ptrs, (rows < batch)[:, None] & j_mask[None, :], other=0.0)
+        mapped = _map_field(
             f, tiles, rows, i, j_block, a_block, batch,
-            F, N, M, FIELDS, DIMS, DEPTH, DIAGONAL, PRECISION,
+            F_STRIDES, N, M, BLOCK_J, BLOCK_A, BLOCK_C, DIAGONAL, PRECISION,
         )  # fmt: skip
-        total = tl.where(
-            real[None, None, :], total + scale.to(tl.float32)[:, None, :] * mapped, total
-        )
-    b, a = rows[:, None, None], span(a_block, DIMS)[None, None, :]
-    inside = (b < batch) & (j < N)[None, :, None] & (a < M)
-    tl.store(df + (b * N + j[None, :, None]) * M + a, tl.permute(total, (0, 2, 1)), inside)
-
-
-def _arranged(f: Tensor, weights: Tensor, columns: int) -> tuple[Tensor, int, int, tuple[int, ...]]:
-    """The kernels as tiles, the numbers of blocks of j and of a, and the tiles' constants."""
-    (_, fields, dim), diagonal = f.shape, weights.dim() == 2
-    dims, depth = block(dim, 32, least=4), block(dim, 32)
-    side = block(fields, min(16, columns // dims), least=4)
-    j_blocks, a_blocks = cdiv(fields, side), cdiv(dim, dims)
-    count, height = j_blocks * a_blocks * fields, 1 if diagonal else cdiv(dim, depth) * depth
-    tiles, sides = scratch(f, (count, height, dims * side)), (side, dims, depth, diagonal)
-    strides = (0, *as_diagonal(weights, f).stride()) if diagonal else weights.stride()
-    launch(_arrange, count, weights, tiles, strides, fields, dim, *sides)
-    return tiles, j_blocks, a_blocks, sides
+        acc = tl.where(j_mask[None, None, :], acc + grad.to(tl.float32)[:, None, :] * mapped, acc)
+    b, a = rows[:, None, None], block_range(a_block, BLOCK_A)[None, None, :]
+    mask = (b < batch) & (j < N)[None, :, None] & (a < M)
+    tl.store(grad_f + (b * N + j[None, :, None]) * M + a, tl.permute(acc, (0, 2, 1)), mask)
 
 
 @replayed
 def forward(f: Tensor, kernel: Tensor, out: Tensor) -> None:
-    f = by_rows(f)
-    (batch, fields, dim), (rows, columns, warps, stages) = f.shape, FORWARD[f.element_size()]
-    tiles, j_blocks, _, sides = _arranged(f, kernel, columns)
+    f = batch_outermost(f)
+    batch, fields, dim = f.shape
+    blocks = choose_blocks(fields, dim)
+    tiles = pack_weights(f, kernel, blocks)
     launch(
-        _forward, cdiv(batch, rows) * j_blocks, f, tiles, out, batch, f.stride(), fields, dim,
-        rows, *sides, _triton.precision(), num_warps=warps, num_stages=stages,
+        pair_kernel_forward_kernel, cdiv(batch, BLOCK_B) * cdiv(fields, blocks.j),
+        f, tiles, out, batch, F_STRIDES=f.stride(), N=fields, M=dim, BLOCK_B=BLOCK_B,
+        BLOCK_J=blocks.j, BLOCK_A=blocks.a, BLOCK_C=blocks.c, DIAGONAL=kernel.dim() == 2,
+        PRECISION=dot_precision(), num_warps=NUM_WARPS, num_stages=NUM_STAGES[f.element_size()],
     )  # fmt: skip
 
 
@@ -165,14 +143,17 @@ def forward(f: Tensor, kernel: Tensor, out: Tensor) -> None:
 def backward(
     grad_out: Tensor, f: Tensor, kernel: Tensor, grad_f: Tensor | None, grad_kernel: Tensor | None
 ) -> None:
-    grad_out, f = by_rows(grad_out), by_rows(f)
+    grad_out, f = batch_outermost(grad_out), batch_outermost(f)
     if grad_kernel is not None:
-        gpu_weights.backward(grad_out, f, grad_kernel)
+        gpu_grad_kernel.backward(grad_out, f, grad_kernel)
     if grad_f is not None:
-        (batch, fields, dim), (rows, columns, warps, stages) = f.shape, BACKWARD[f.element_size()]
-        tiles, j_blocks, a_blocks, sides = _arranged(f, kernel, columns)
+        batch, fields, dim = f.shape
+        blocks = choose_blocks(fields, dim)
+        tiles = pack_weights(f, kernel, blocks)
+        programs = cdiv(batch, BLOCK_B) * cdiv(fields, blocks.j) * cdiv(dim, blocks.a)
         launch(
-            _backward, cdiv(batch, rows) * j_blocks * a_blocks, grad_out, f, tiles, grad_f, batch,
-            grad_out.stride(), f.stride(), fields, dim, rows, *sides, _triton.precision(),
-            num_warps=warps, num_stages=stages,
+            pair_kernel_grad_f_kernel, programs, grad_out, f, tiles, grad_f, batch,
+            GRAD_STRIDES=grad_out.stride(), F_STRIDES=f.stride(), N=fields, M=dim, BLOCK_B=BLOCK_B,
+            BLOCK_J=blocks.j, BLOCK_A=blocks.a, BLOCK_C=blocks.c, DIAGONAL=kernel.dim() == 2,
+            PRECISION=dot_precision(), num_warps=NUM_WARPS, num_stages=NUM_STAGES[f.element_size()],
         )  # fmt: skip

@@ -1,51 +1,60 @@
-"""`pair_product` in Triton: `ffm` where a field has one embedding for all its partners."""
+"""`pair_product` in Triton. It is `ffm` with one embedding for all of a field's partners."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._triton import by_rows, cdiv, kernel, launch, pair_index, span
+from fastrec.ops._triton.launcher import launch
+from fastrec.ops._triton.pairs import pair_index
 from fastrec.ops._triton.replay import replayed
+from fastrec.ops._triton.strides import batch_outermost
+from fastrec.ops._triton.tiles import block_range, cdiv
 from fastrec.ops.ffm import gpu as ffm
 
-BACKWARD = 1024, 4  # values in a tile, and warps
 
-
-@kernel
-def _backward(
-    grad, f, df, batch, G: tl.constexpr, F: tl.constexpr, N: tl.constexpr, M: tl.constexpr,
-    ROWS: tl.constexpr, FIELDS: tl.constexpr, DIMS: tl.constexpr,
+@triton.jit(do_not_specialize=["batch"])
+def pair_product_backward_kernel(
+    grad_out, f, grad_f, batch, GRAD_STRIDES: tl.constexpr, F_STRIDES: tl.constexpr,
+    N: tl.constexpr, M: tl.constexpr,
+    BLOCK_B: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
-    tile = tl.program_id(0) // triton.cdiv(N, FIELDS)
-    i = span(tl.program_id(0) % triton.cdiv(N, FIELDS), FIELDS)[None, :, None]
-    m = span(tile % triton.cdiv(M, DIMS), DIMS)[None, None, :]
-    b = span(tile // triton.cdiv(M, DIMS), ROWS)[:, None, None]
-    inside = (b < batch) & (i < N) & (m < M)
-    narrow = i.to(tl.int32) if N < 2**15 else i
-    total = tl.zeros((ROWS, FIELDS, DIMS), tl.float32)
+    """grad_f[b, i, m] = Σ over j ≠ i of grad_out[b, (i, j), m] f[b, j, m], with f [B, N, M].
+
+    A program computes one tile of `grad_f` and loops over the partners, so it needs no atomics.
+    """
+    tile = tl.program_id(0) // triton.cdiv(N, BLOCK_N)
+    i = block_range(tl.program_id(0) % triton.cdiv(N, BLOCK_N), BLOCK_N)[None, :, None]
+    m = block_range(tile % triton.cdiv(M, BLOCK_M), BLOCK_M)[None, None, :]
+    b = block_range(tile // triton.cdiv(M, BLOCK_M), BLOCK_B)[:, None, None]
+    mask = (b < batch) & (i < N) & (m < M)
+    narrow_i = i.to(tl.int32) if N < 2**15 else i  # `pair_index` is cheaper in int32.
+    acc = tl.zeros((BLOCK_B, BLOCK_N, BLOCK_M), tl.float32)
     for step in tl.range(N - 1, loop_unroll_factor=4):
-        j = step + (step >= narrow).to(narrow.dtype)
-        pair = pair_index(narrow, j, N).to(tl.int64)
-        scale = tl.load(grad + b * G[0] + pair * G[1] + m * G[2], inside, other=0.0)
-        partner = tl.load(f + b * F[0] + j.to(tl.int64) * F[1] + m * F[2], inside, other=0.0)
-        total += scale.to(tl.float32) * partner.to(tl.float32)
-    tl.store(df + (b * N + i) * M + m, total, inside)
+        j = step + (step >= narrow_i).to(narrow_i.dtype)  # This skips j = i.
+        p = pair_index(narrow_i, j, N).to(tl.int64)
+        grad_ptrs = grad_out + b * GRAD_STRIDES[0] + p * GRAD_STRIDES[1] + m * GRAD_STRIDES[2]
+        grad = tl.load(grad_ptrs, mask, other=0.0)
+        f_ptrs = f + b * F_STRIDES[0] + j.to(tl.int64) * F_STRIDES[1] + m * F_STRIDES[2]
+        f_j = tl.load(f_ptrs, mask, other=0.0)
+        acc += grad.to(tl.float32) * f_j.to(tl.float32)
+    tl.store(grad_f + (b * N + i) * M + m, acc, mask)
 
 
 @replayed
 def forward(f: Tensor, out: Tensor) -> None:
-    f = by_rows(f)
-    row, field, value = f.stride()
-    ffm.multiply_pairs(f, (row, field, 0, value), out)
+    f = batch_outermost(f)
+    b_stride, i_stride, m_stride = f.stride()
+    ffm.multiply_pairs(f, (b_stride, i_stride, 0, m_stride), out)
 
 
 @replayed
 def backward(grad_out: Tensor, f: Tensor, grad_f: Tensor) -> None:
-    grad_out, f = by_rows(grad_out), by_rows(f)
-    (batch, fields, dim), (values, warps) = f.shape, BACKWARD
-    rows, side, dims = ffm.tile(fields, dim, values)
+    grad_out, f = batch_outermost(grad_out), batch_outermost(f)
+    batch, fields, dim = f.shape
+    blocks = ffm.choose_blocks(fields, dim)
+    programs = cdiv(batch, blocks.b) * cdiv(fields, blocks.p) * cdiv(dim, blocks.m)
     launch(
-        _backward, cdiv(batch, rows) * cdiv(fields, side) * cdiv(dim, dims),
-        grad_out, f, grad_f, batch, grad_out.stride(), f.stride(), fields, dim, rows, side, dims,
-        num_warps=warps,
+        pair_product_backward_kernel, programs, grad_out, f, grad_f, batch,
+        GRAD_STRIDES=grad_out.stride(), F_STRIDES=f.stride(), N=fields, M=dim,
+        BLOCK_B=blocks.b, BLOCK_N=blocks.p, BLOCK_M=blocks.m, num_warps=ffm.NUM_WARPS,
     )  # fmt: skip

@@ -1,95 +1,120 @@
-"""`text_cnn` in Triton.
+"""`text_cnn`'s forward pass in Triton. gpu_routes.py describes its two routes."""
 
-Finding the distinct words would need the host. So where the batch has more tokens than the table
-has rows, the whole table is projected once; otherwise each window is multiplied as it is looked up.
-Either way a program runs along one text with a running maximum.
-"""
-
-from typing import Any
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops import _triton
-from fastrec.ops._triton import block, cdiv, launch, load_tile, multiply_add, span
-from fastrec.ops._triton.alarm import range_alarm, sound_alarm
-from fastrec.ops._triton.product import product
+from fastrec.ops._triton.deferred_error import check_range, range_error
+from fastrec.ops._triton.dot import dot, dot_precision
+from fastrec.ops._triton.gemm import gemm
+from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.replay import replayed, scratch
+from fastrec.ops._triton.strides import batch_outermost, contiguous_or_none
+from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile
 from fastrec.ops.text_cnn.gpu_backward import backward as backward
-from fastrec.ops.text_cnn.gpu_words import by_either_route, by_taps, dense, text_length, words_at
+from fastrec.ops.text_cnn.gpu_inputs import load_length, load_words, pack_filters
+from fastrec.ops.text_cnn.gpu_routes import Route, launch_on_chosen_route
 
-# Positions, filters and channels in a tile, warps and stages; for the convolution, by bytes.
-PROJECTED = 32, 128, 0, 8, 1
-CONVOLVED = {2: (128, 64, 32, 8, 3), 4: (64, 64, 32, 4, 3)}
-CHECKED = tl.constexpr(512)  # tokens in one step of the check of their range
 
-_bad_token = range_alarm("text_cnn: table has {limit} rows, got the token {value}")
-_bad_length = range_alarm("text_cnn: tokens has {limit} columns, got the length {value}")
+class Config(NamedTuple):
+    block_l: int  # positions
+    block_f: int  # filters
+    block_c: int  # channels
+    num_warps: int
+    num_stages: int
+
+
+# This route has no products, so it needs neither channels nor a pipeline.
+PROJECTED_CONFIG = Config(block_l=32, block_f=128, block_c=0, num_warps=8, num_stages=1)
+# The keys are the bytes of a value. float32 has smaller tiles, as bf16x6 holds each three times.
+DIRECT_CONFIGS = {
+    2: Config(block_l=128, block_f=64, block_c=32, num_warps=8, num_stages=3),
+    4: Config(block_l=64, block_f=64, block_c=32, num_warps=4, num_stages=3),
+}
+BLOCK_CHECK = tl.constexpr(512)  # tokens in one step of the check of their range
+
+_token_error = range_error("text_cnn: table has {limit} rows, got the token {value}")
+_length_error = range_error("text_cnn: tokens has {limit} columns, got the length {value}")
 
 
 @triton.jit
-def _maximum(best, winner):
-    """The largest value in each column and its first position. NaN beats all."""
-    broken = best != best
-    top = tl.max(tl.where(broken, float("-inf"), best), 0)[None, :]
-    top = tl.where(tl.max(broken.to(tl.int32), 0)[None, :] > 0, float("nan"), top)
-    return top, tl.min(tl.where(broken | (best == top), winner, 2**31 - 1), 0)[None, :]
+def _max_and_argmax(values, positions):
+    """Returns each column's largest value and its first position. NaN counts as the largest."""
+    is_nan = values != values
+    maximum = tl.max(tl.where(is_nan, float("-inf"), values), 0)[None, :]
+    maximum = tl.where(tl.max(is_nan.to(tl.int32), 0)[None, :] > 0, float("nan"), maximum)
+    return maximum, tl.min(tl.where(is_nan | (values == maximum), positions, 2**31 - 1), 0)[None, :]
 
 
-@triton.jit(do_not_specialize=["columns", "V"])
-def _forward(
-    tokens, lengths, table, weight, bias, out, where, bad_token, bad_length, columns, V,
-    TABLE: tl.constexpr, C: tl.constexpr, F: tl.constexpr, T: tl.constexpr,
-    LEFT: tl.constexpr, RIGHT: tl.constexpr,
-    POSITIONS: tl.constexpr, FILTERS: tl.constexpr, DEPTH: tl.constexpr, PRECISION: tl.constexpr,
+@triton.jit(do_not_specialize=["max_length", "vocab"])
+def text_cnn_forward_kernel(
+    tokens, lengths, table, weight, bias, out, argmax, token_errors, length_errors,
+    max_length, vocab, TABLE_STRIDES: tl.constexpr,
+    C: tl.constexpr, F: tl.constexpr, T: tl.constexpr,
+    PAD_LEFT: tl.constexpr, PAD_RIGHT: tl.constexpr,
+    BLOCK_L: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_C: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    # Without a weight, the table holds each word's projections, [V, T * F].
-    row = (tl.program_id(0) // triton.cdiv(F, FILTERS)).to(tl.int64)
-    f = span(tl.program_id(0) % triton.cdiv(F, FILTERS), FILTERS)
-    length = text_length(lengths, row, row >= 0, columns)
-    spoilt = sound_alarm(bad_length, length + span(0, 1), columns, columns + 1, True)
-    length = tl.minimum(tl.maximum(length, 0), columns).to(tl.int32)
-    for step in range(tl.cdiv(length, CHECKED)):
-        at = span(step, CHECKED)
-        given = tl.load(tokens + row * columns + at, at < length)
-        spoilt |= sound_alarm(bad_token, given, V, V, at < length)
-    positions = tl.maximum(length + LEFT + RIGHT - T + 1, 1)
-    # Threads compare notes once at the end, unless products need the registers.
-    KEPT: tl.constexpr = POSITIONS if weight is None else 1
-    best = tl.full((KEPT, FILTERS), float("-inf"), tl.float32)
-    winner = tl.zeros((KEPT, FILTERS), tl.int32)
-    for step in range(tl.cdiv(positions, POSITIONS)):
-        p = step * POSITIONS + tl.arange(0, POSITIONS)
-        total = tl.zeros((POSITIONS, FILTERS), tl.float32)
+    """out[b, f] = max over p of relu(bias[f] + Σₜ ⟨weight[(t, f)], table[tokens[b, p + t]]⟩).
+
+    p counts from the start of the padding. `weight` is [T F, C], and if it is None, `table` holds
+    each word's projections, [V, T F]. `argmax` [B, F] gets p, or -1 where the result is zero.
+
+    A program runs along one text for a block of filters with a running maximum, so the result of
+    the convolution is never stored.
+    """
+    b = (tl.program_id(0) // triton.cdiv(F, BLOCK_F)).to(tl.int64)
+    f = block_range(tl.program_id(0) % triton.cdiv(F, BLOCK_F), BLOCK_F)
+    length = load_length(lengths, b, b >= 0, max_length)
+    as_vector = length + block_range(0, 1)
+    invalid = check_range(length_errors, as_vector, max_length, max_length + 1, True)
+    length = tl.minimum(tl.maximum(length, 0), max_length).to(tl.int32)
+    for check_block in range(tl.cdiv(length, BLOCK_CHECK)):
+        column = block_range(check_block, BLOCK_CHECK)
+        token = tl.load(tokens + b * max_length + column, column < length)
+        invalid |= check_range(token_errors, token, vocab, vocab, column < length)
+
+    windows = tl.maximum(length + PAD_LEFT + PAD_RIGHT - T + 1, 1)
+    # The max across threads is reduced once, after the loop, unless products need the registers.
+    MAX_ROWS: tl.constexpr = BLOCK_L if weight is None else 1
+    running_max = tl.full((MAX_ROWS, BLOCK_F), float("-inf"), tl.float32)
+    running_argmax = tl.zeros((MAX_ROWS, BLOCK_F), tl.int32)
+    for p_block in range(tl.cdiv(windows, BLOCK_L)):
+        p = p_block * BLOCK_L + tl.arange(0, BLOCK_L)
+        acc = tl.zeros((BLOCK_L, BLOCK_F), tl.float32)
         for t in tl.range(T, loop_unroll_factor=min(T, 5) if weight is None else 1):
-            words = words_at(tokens, row, p + t - LEFT, length, columns, V)
-            vectors = table + words.to(tl.int64)[:, None] * TABLE[0]
+            words = load_words(tokens, b, p + t - PAD_LEFT, length, max_length, vocab)
+            word_ptrs = table + words.to(tl.int64)[:, None] * TABLE_STRIDES[0]
             if weight is None:
-                inside = (words < V)[:, None] & (f < F)[None, :]
-                total += tl.load(vectors + t * F + f[None, :], inside, other=0.0)
+                mask = (words < vocab)[:, None] & (f < F)[None, :]
+                acc += tl.load(word_ptrs + t * F + f[None, :], mask, other=0.0)
             else:
-                tap = tl.zeros((POSITIONS, FILTERS), tl.float32)
-                for c_block in range(triton.cdiv(C, DEPTH)):
-                    c = span(c_block, DEPTH)
+                acc_tap = tl.zeros((BLOCK_L, BLOCK_F), tl.float32)
+                for c_block in range(triton.cdiv(C, BLOCK_C)):
+                    c = block_range(c_block, BLOCK_C)
                     filters = load_tile(weight + tl.cast(t, tl.int64) * F * C, c, f, C, F, (1, C))
-                    inside = (words < V)[:, None] & (c < C)[None, :]
-                    values = tl.load(vectors + c[None, :] * TABLE[1], inside, other=0.0)
-                    tap = multiply_add(values, filters, tap, weight, PRECISION)
-                total += tl.where((words < V)[:, None], tap, 0.0)  # 0 * inf is not 0
-        found, place = tl.where((p < positions)[:, None], total, float("-inf")), p[:, None]
+                    mask = (words < vocab)[:, None] & (c < C)[None, :]
+                    vectors = tl.load(word_ptrs + c[None, :] * TABLE_STRIDES[1], mask, other=0.0)
+                    acc_tap = dot(vectors, filters, acc_tap, weight, PRECISION)
+                # Padding times an infinite weight is NaN, so it is masked.
+                acc += tl.where((words < vocab)[:, None], acc_tap, 0.0)
+        values, positions = tl.where((p < windows)[:, None], acc, float("-inf")), p[:, None]
         if weight is not None:
-            found, place = _maximum(found, place)
-        better = ~(found <= best) & (best == best)
-        best, winner = tl.where(better, found, best), tl.where(better, place, winner)
-    top, first = _maximum(best, winner)
+            values, positions = _max_and_argmax(values, positions)
+        is_larger = ~(values <= running_max) & (running_max == running_max)  # The first NaN stays.
+        running_max = tl.where(is_larger, values, running_max)
+        running_argmax = tl.where(is_larger, positions, running_argmax)
+
+    maximum, position = _max_and_argmax(running_max, running_argmax)
     f = f[None, :]
     if bias is not None:
-        top += tl.load(bias + f, f < F, other=0.0).to(tl.float32)
-    silent = (top <= 0) | (length == 0)
-    tl.store(out + row * F + f, tl.where(spoilt, float("nan"), tl.where(silent, 0.0, top)), f < F)
-    tl.store(where + row * F + f, tl.where(silent, -1, first), f < F)
+        maximum += tl.load(bias + f, f < F, other=0.0).to(tl.float32)
+    is_zero = (maximum <= 0) | (length == 0)
+    out_ptrs = out + b * F + f
+    tl.store(out_ptrs, tl.where(invalid, float("nan"), tl.where(is_zero, 0.0, maximum)), f < F)
+    tl.store(argmax + b * F + f, tl.where(is_zero, -1, position), f < F)
 
 
 def forward(
@@ -104,32 +129,65 @@ def forward(
     out: Tensor,
     argmax: Tensor,
 ) -> None:
-    args = tokens, table, weight, bias, lengths, pad_left, pad_right, padding_idx, out, argmax
-    with _bad_token as bad_token, _bad_length as bad_length:
-        _choose(*args, bad_token, bad_length)
+    with _token_error as token_errors, _length_error as length_errors:
+        _forward_replayed(
+            tokens, table, weight, bias, lengths, pad_left, pad_right, out, argmax,
+            token_errors, length_errors,
+        )  # fmt: skip
 
 
 @replayed
-def _choose(*args: Any) -> None:
-    by_either_route(_run, *args)
+def _forward_replayed(
+    tokens: Tensor,
+    table: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    pad_left: int,
+    pad_right: int,
+    out: Tensor,
+    argmax: Tensor,
+    token_errors: Tensor,
+    length_errors: Tensor,
+) -> None:
+    """Launches the kernels. It is apart from `forward` because a replay would skip the errors."""
+    launch_on_chosen_route(
+        _forward, tokens, table, weight, bias=bias, lengths=lengths,
+        pad_left=pad_left, pad_right=pad_right, out=out, argmax=argmax,
+        token_errors=token_errors, length_errors=length_errors,
+    )  # fmt: skip
 
 
-def _run(projected: bool, tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any) -> None:
-    bias, lengths, left, right, _, out, where, *alarms = rest
-    (batch, columns), (filters, channels, taps) = tokens.shape, weight.shape
-    words, table = table.shape[0], _triton.by_rows(table)
-    matrix: Tensor | None = by_taps(weight)
-    tile = CONVOLVED[weight.element_size()]
-    if projected:
-        projections = scratch(weight, (words, taps * filters), torch.float32)
-        product(table, matrix, projections, transposed=True)  # type: ignore[arg-type]
-        table, matrix, tile = projections, None, PROJECTED
-    positions, side, depth, warps, stages = tile
-    side = block(filters, side)
+def _forward(
+    route: Route,
+    tokens: Tensor,
+    table: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    pad_left: int,
+    pad_right: int,
+    out: Tensor,
+    argmax: Tensor,
+    token_errors: Tensor,
+    length_errors: Tensor,
+) -> None:
+    (batch, max_length), (filters, channels, taps) = tokens.shape, weight.shape
+    vocab, table = table.shape[0], batch_outermost(table)
+    packed_filters = pack_filters(weight)
+    if route == "projected":
+        projections = scratch(weight, (vocab, taps * filters), torch.float32)
+        gemm(table, packed_filters, projections, transpose_b=True)
+        table, kernel_weight, config = projections, None, PROJECTED_CONFIG
+    else:
+        kernel_weight, config = packed_filters, DIRECT_CONFIGS[weight.element_size()]
+    block_f = block_size(filters, config.block_f)
     launch(
-        _forward, batch * cdiv(filters, side),
-        tokens.contiguous(), dense(lengths), table, matrix, dense(bias), out, where, *alarms,
-        columns, words, table.stride(), channels, filters, taps, left, right,
-        positions, side, block(channels, depth), _triton.precision(),
-        num_warps=warps, num_stages=stages,
+        text_cnn_forward_kernel, batch * cdiv(filters, block_f),
+        tokens.contiguous(), contiguous_or_none(lengths), table, kernel_weight,
+        contiguous_or_none(bias), out, argmax, token_errors, length_errors, max_length, vocab,
+        TABLE_STRIDES=table.stride(), C=channels, F=filters, T=taps,
+        PAD_LEFT=pad_left, PAD_RIGHT=pad_right,
+        BLOCK_L=config.block_l, BLOCK_F=block_f, BLOCK_C=block_size(channels, config.block_c),
+        PRECISION=dot_precision(), num_warps=config.num_warps, num_stages=config.num_stages,
     )  # fmt: skip

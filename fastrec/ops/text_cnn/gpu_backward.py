@@ -1,127 +1,160 @@
-"""`text_cnn`'s gradients in Triton, which visit the winning windows only.
+"""`text_cnn`'s gradients in Triton, which visit only the window at each argmax.
 
-A use is one word of a winning window, in [B, F, T]. For a small table, uses are summed into the
-gradient of its projections, and one product gives the table's. For a large one they are sorted by
-word and summed in that order. Neither needs atomics.
+A use (b, f, t) is the word under tap t of filter f's window in text b. On the route "projected",
+the uses are scattered into the gradient of the table's projections, and one GEMM gives the table's.
+On the route "direct" they are sorted by word and summed by segments. Neither needs atomics.
 """
-
-# mypy: allow-untyped-defs
-
-from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._triton import block, by_rows, cdiv, launch, load_tile, span
-from fastrec.ops._triton.product import product
+from fastrec.ops._triton.gemm import gemm
+from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.replay import replayed, scratch
-from fastrec.ops.text_cnn.gpu_words import by_either_route, by_taps, dense, text_length, words_at
+from fastrec.ops._triton.strides import batch_outermost, contiguous_or_none
+from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile
+from fastrec.ops.text_cnn.gpu_inputs import load_length, load_words, pack_filters
+from fastrec.ops.text_cnn.gpu_routes import Route, launch_on_chosen_route
 
-WEIGHT = 64, 64, 4, 1  # uses and channels in a tile, warps and stages
-SCATTER = 128, 4  # uses that are compared with each other in one step, and warps
-CLEARED = 2048
-SORTED = 32, 128, 16  # uses and channels in a tile, and sorted uses for each program
-
-_kernel = triton.jit(do_not_specialize=["batch", "columns", "V", "frozen"])
+WEIGHT_BLOCK_B = 64
+WEIGHT_BLOCK_C = 64
+SCATTER_BLOCK_B = 128  # uses that are compared with each other in one step
+ZERO_BLOCK = 2048
+LIST_BLOCK = 256
+SEGMENT_BLOCK_USES = 32
+SEGMENT_BLOCK_C = 128
+SEGMENT_CHUNK = 16  # sorted uses in which one program looks for the starts of segments
 
 
 @triton.jit
-def _uses(grad, tokens, lengths, where, rows, f, t, batch, columns, V,
-          G: tl.constexpr, F: tl.constexpr, LEFT: tl.constexpr):  # fmt: skip
-    """Each use's word, or V, and its window's gradient."""
-    place = tl.load(where + rows * F + f, rows < batch, other=-1)
-    length = text_length(lengths, rows, rows < batch, columns)
-    word = words_at(tokens, rows, place + t - LEFT, tl.where(place >= 0, length, 0), columns, V)
-    scale = tl.load(grad + rows * G[0] + f * G[1], rows < batch, other=0.0).to(tl.float32)
-    return word, tl.where(place >= 0, scale, 0.0)
-
-
-@_kernel
-def _backward_weight(
-    grad, tokens, lengths, where, batch, columns, V, table, dweight, dbias,
-    G: tl.constexpr, F: tl.constexpr, T: tl.constexpr, LEFT: tl.constexpr,
-    TABLE: tl.constexpr, C: tl.constexpr, USES: tl.constexpr, CHANNELS: tl.constexpr,
+def _load_uses(
+    grad_out, tokens, lengths, argmax, b, f, t, batch, max_length, vocab,
+    GRAD_STRIDES: tl.constexpr, F: tl.constexpr, PAD_LEFT: tl.constexpr,
 ):  # fmt: skip
-    BLOCKS: tl.constexpr = max(1, triton.cdiv(C, CHANNELS))
-    tap, c = (tl.program_id(0) // BLOCKS).to(tl.int64), span(tl.program_id(0) % BLOCKS, CHANNELS)
-    f, t = tap // T, tap % T
-    total = tl.zeros((USES, CHANNELS), tl.float32)
-    scales = tl.zeros((USES,), tl.float32)
-    for step in range(tl.cdiv(batch, USES)):
-        rows = span(step, USES)
-        word, scale = _uses(grad, tokens, lengths, where, rows, f, t, batch, columns, V, G, F, LEFT)
-        vectors = load_tile(table, word.to(tl.int64), c, V, C, TABLE)
-        total += tl.where(word < V, scale, 0.0)[:, None] * vectors
-        scales += scale
-    if dweight is not None:
-        tl.store(dweight + (f * C + c) * T + t, tl.sum(total, 0), c < C)
-    if dbias is not None:
-        tl.store(dbias + f, tl.sum(scales), tl.program_id(0) % (BLOCKS * T) == 0)
+    """Returns each use's word, or `vocab` if it has none, and the gradient of its window."""
+    window = tl.load(argmax + b * F + f, b < batch, other=-1)
+    length = load_length(lengths, b, b < batch, max_length)
+    position = window + t - PAD_LEFT
+    word = load_words(tokens, b, position, tl.where(window >= 0, length, 0), max_length, vocab)
+    grad = tl.load(grad_out + b * GRAD_STRIDES[0] + f * GRAD_STRIDES[1], b < batch, other=0.0)
+    grad = grad.to(tl.float32)
+    return word, tl.where(window >= 0, grad, 0.0)
 
 
-@_kernel
-def _clear(matrix, V, WIDTH: tl.constexpr, SIZE: tl.constexpr):
-    at = span(tl.program_id(0), SIZE)
-    tl.store(matrix + at, 0.0, at < V.to(tl.int64) * WIDTH)
-
-
-@_kernel
-def _scatter(
-    grad, tokens, lengths, where, batch, columns, V, frozen, slopes,
-    G: tl.constexpr, F: tl.constexpr, T: tl.constexpr, LEFT: tl.constexpr, USES: tl.constexpr,
+@triton.jit(do_not_specialize=["batch", "max_length", "vocab"])
+def text_cnn_grad_weight_kernel(
+    grad_out, tokens, lengths, argmax, batch, max_length, vocab, table, grad_weight, grad_bias,
+    GRAD_STRIDES: tl.constexpr, F: tl.constexpr, T: tl.constexpr, PAD_LEFT: tl.constexpr,
+    TABLE_STRIDES: tl.constexpr, C: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_C: tl.constexpr,
 ):  # fmt: skip
-    # A program owns one column of slopes [V, T * F]. In a step, a word's first use adds them all.
-    tap, lane = tl.program_id(0), tl.arange(0, USES)
-    for step in tl.range(tl.cdiv(batch, USES), num_stages=1):
-        word, scale = _uses(
-            grad, tokens, lengths, where, span(step, USES), tap % F, tap // F,
-            batch, columns, V, G, F, LEFT,
+    """grad_weight[f, c, t] = Σ_b grad[b, f] table[word(b, f, t), c]; grad_bias[f] = Σ_b grad[b, f].
+
+    A program sums one block of channels of one (f, t) over the whole batch, so it needs no
+    partials. A filter's first program also stores the bias's gradient.
+    """
+    C_BLOCKS: tl.constexpr = max(1, triton.cdiv(C, BLOCK_C))
+    filter_tap = (tl.program_id(0) // C_BLOCKS).to(tl.int64)
+    c = block_range(tl.program_id(0) % C_BLOCKS, BLOCK_C)
+    f, t = filter_tap // T, filter_tap % T
+    acc = tl.zeros((BLOCK_B, BLOCK_C), tl.float32)
+    acc_bias = tl.zeros((BLOCK_B,), tl.float32)
+    for b_block in range(tl.cdiv(batch, BLOCK_B)):
+        word, grad = _load_uses(
+            grad_out, tokens, lengths, argmax, block_range(b_block, BLOCK_B), f, t,
+            batch, max_length, vocab, GRAD_STRIDES, F, PAD_LEFT,
         )  # fmt: skip
-        same = word.to(tl.int32)[:, None] == word.to(tl.int32)[None, :]
-        first = tl.min(tl.where(same, lane[:, None], USES), 0) == lane
-        adds = first & (word < V) & (word != frozen)
-        target = slopes + word.to(tl.int64) * (T * F) + tap
-        total = tl.load(target, adds) + tl.sum(tl.where(same, scale[:, None], 0.0), 0)
-        tl.debug_barrier()  # several threads may hold one value: all read before one writes
-        tl.store(target, total, adds)
+        vectors = load_tile(table, word.to(tl.int64), c, vocab, C, TABLE_STRIDES)
+        acc += tl.where(word < vocab, grad, 0.0)[:, None] * vectors
+        acc_bias += grad
+    if grad_weight is not None:
+        tl.store(grad_weight + (f * C + c) * T + t, tl.sum(acc, 0), c < C)
+    if grad_bias is not None:
+        tl.store(grad_bias + f, tl.sum(acc_bias), tl.program_id(0) % (C_BLOCKS * T) == 0)
+
+
+@triton.jit(do_not_specialize=["height"])
+def zero_kernel(matrix, height, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    """Zeroes a contiguous [height, WIDTH] matrix. Unlike `zero_()`, this launch can be replayed."""
+    index = block_range(tl.program_id(0), BLOCK)
+    tl.store(matrix + index, 0.0, index < height.to(tl.int64) * WIDTH)
+
+
+@triton.jit(do_not_specialize=["batch", "max_length", "vocab", "padding_idx"])
+def text_cnn_scatter_kernel(
+    grad_out, tokens, lengths, argmax, batch, max_length, vocab, padding_idx, grad_projections,
+    GRAD_STRIDES: tl.constexpr, F: tl.constexpr, T: tl.constexpr, PAD_LEFT: tl.constexpr,
+    BLOCK_B: tl.constexpr,
+):  # fmt: skip
+    """grad_projections[word(b, f, t), (t, f)] += grad[b, f], with grad_projections [V, T F].
+
+    A program owns one column, so no other writes to it. Within a block of texts, a word's first use
+    adds the gradients of all its uses.
+    """
+    column, lane = tl.program_id(0), tl.arange(0, BLOCK_B)
+    for b_block in tl.range(tl.cdiv(batch, BLOCK_B), num_stages=1):
+        b = block_range(b_block, BLOCK_B)
+        word, grad = _load_uses(
+            grad_out, tokens, lengths, argmax, b, column % F, column // F,
+            batch, max_length, vocab, GRAD_STRIDES, F, PAD_LEFT,
+        )  # fmt: skip
+        same_word = word.to(tl.int32)[:, None] == word.to(tl.int32)[None, :]
+        is_first_use = tl.min(tl.where(same_word, lane[:, None], BLOCK_B), 0) == lane
+        mask = is_first_use & (word < vocab) & (word != padding_idx)
+        ptrs = grad_projections + word.to(tl.int64) * (T * F) + column
+        total = tl.load(ptrs, mask) + tl.sum(tl.where(same_word, grad[:, None], 0.0), 0)
+        tl.debug_barrier()  # Several threads may hold one value, and all read before one writes.
+        tl.store(ptrs, total, mask)
         tl.debug_barrier()
 
 
-@_kernel
-def _list_uses(
-    grad, tokens, lengths, where, batch, columns, V, frozen, words, scales,
-    G: tl.constexpr, F: tl.constexpr, T: tl.constexpr, LEFT: tl.constexpr, SIZE: tl.constexpr,
+@triton.jit(do_not_specialize=["batch", "max_length", "vocab", "padding_idx"])
+def text_cnn_list_uses_kernel(
+    grad_out, tokens, lengths, argmax, batch, max_length, vocab, padding_idx, words, grads,
+    GRAD_STRIDES: tl.constexpr, F: tl.constexpr, T: tl.constexpr, PAD_LEFT: tl.constexpr,
+    BLOCK: tl.constexpr,
 ):  # fmt: skip
-    use = span(tl.program_id(0), SIZE)  # in [B, T, F]
-    rows, f, t = use // (T * F), use % F, use // F % T
-    word, scale = _uses(grad, tokens, lengths, where, rows, f, t, batch, columns, V, G, F, LEFT)
-    tl.store(words + use, tl.where((word == frozen) | (word == V), -1, word), rows < batch)
-    tl.store(scales + use, scale, rows < batch)
+    """Lists each use's word, or -1, and its gradient, for one block of [B, T, F].
+
+    In this order, a use's index modulo T F is its row of the packed filters.
+    """
+    use = block_range(tl.program_id(0), BLOCK)
+    b, f, t = use // (T * F), use % F, use // F % T
+    word, grad = _load_uses(
+        grad_out, tokens, lengths, argmax, b, f, t,
+        batch, max_length, vocab, GRAD_STRIDES, F, PAD_LEFT,
+    )  # fmt: skip
+    tl.store(words + use, tl.where((word == padding_idx) | (word == vocab), -1, word), b < batch)
+    tl.store(grads + use, grad, b < batch)
 
 
 @triton.jit(do_not_specialize=["count"])
-def _sum_sorted(
-    words, order, scales, weight, dtable, count, C: tl.constexpr, TAPS: tl.constexpr,
-    USES: tl.constexpr, CHANNELS: tl.constexpr, SHARE: tl.constexpr,
+def text_cnn_segment_sum_kernel(
+    words, order, grads, weight, grad_table, count, C: tl.constexpr, WEIGHT_ROWS: tl.constexpr,
+    BLOCK_USES: tl.constexpr, BLOCK_C: tl.constexpr, CHUNK: tl.constexpr,
 ):  # fmt: skip
-    # A program sums the runs of one word each that start within its share of the sorted uses.
-    c = span(tl.program_id(0) % triton.cdiv(C, CHANNELS), CHANNELS)
-    begin = (tl.program_id(0) // triton.cdiv(C, CHANNELS)).to(tl.int64) * SHARE
-    for start in range(begin, tl.minimum(begin + SHARE, count)):
+    """grad_table[w] = Σ over the uses of w of grad[b, f] weight[(t, f)], with weight [T F, C].
+
+    `words` is sorted, and `order` gives each one's use. A program sums one block of channels of the
+    segments that start within its chunk, so each row of `grad_table` [V, C] has one writer.
+    """
+    c = block_range(tl.program_id(0) % triton.cdiv(C, BLOCK_C), BLOCK_C)
+    chunk_start = (tl.program_id(0) // triton.cdiv(C, BLOCK_C)).to(tl.int64) * CHUNK
+    for start in range(chunk_start, tl.minimum(chunk_start + CHUNK, count)):
         word = tl.load(words + start)
         if (word >= 0) & (word != tl.load(words + start - 1, start > 0, other=-1)):
-            total = tl.zeros((USES, CHANNELS), tl.float32)
-            first = start
-            while tl.load(words + first, first < count, other=-1) == word:
-                at = first + tl.arange(0, USES)
-                same = tl.load(words + at, at < count, other=-1) == word
-                use = tl.load(order + at, at < count, other=0)
-                filters = load_tile(weight, tl.where(same, use % TAPS, TAPS), c, TAPS, C, (C, 1))
-                total += tl.load(scales + use, same, other=0.0)[:, None] * filters
-                first += USES
-            tl.store(dtable + word.to(tl.int64) * C + c, tl.sum(total, 0), c < C)
+            acc = tl.zeros((BLOCK_USES, BLOCK_C), tl.float32)
+            cursor = start
+            while tl.load(words + cursor, cursor < count, other=-1) == word:
+                index = cursor + tl.arange(0, BLOCK_USES)
+                mask = tl.load(words + index, index < count, other=-1) == word
+                use = tl.load(order + index, index < count, other=0)
+                weight_row = tl.where(mask, use % WEIGHT_ROWS, WEIGHT_ROWS)
+                filters = load_tile(weight, weight_row, c, WEIGHT_ROWS, C, (C, 1))
+                acc += tl.load(grads + use, mask, other=0.0)[:, None] * filters
+                cursor += BLOCK_USES
+            tl.store(grad_table + word.to(tl.int64) * C + c, tl.sum(acc, 0), c < C)
 
 
 @replayed
@@ -140,57 +173,74 @@ def backward(
     grad_weight: Tensor | None,
     grad_bias: Tensor | None,
 ) -> None:
-    words, (filters, channels, taps) = table.shape[0], weight.shape
-    grad_out, table = by_rows(grad_out), by_rows(table)
-    tokens, lengths, argmax = tokens.contiguous(), dense(lengths), argmax.contiguous()
+    (batch, max_length), (filters, channels, taps) = tokens.shape, weight.shape
+    vocab = table.shape[0]
+    grad_out, table = batch_outermost(grad_out), batch_outermost(table)
+    tokens, lengths, argmax = tokens.contiguous(), contiguous_or_none(lengths), argmax.contiguous()
     if grad_weight is not None or grad_bias is not None:
-        uses, side, warps, stages = WEIGHT
-        width = 0 if grad_weight is None else channels
-        side = block(width, side)
+        summed_channels = 0 if grad_weight is None else channels
+        block_c = block_size(summed_channels, WEIGHT_BLOCK_C)
         launch(
-            _backward_weight, filters * taps * max(1, cdiv(width, side)),
-            grad_out, tokens, lengths, argmax, *tokens.shape, words, table, grad_weight, grad_bias,
-            grad_out.stride(), filters, taps, pad_left, table.stride(), width, uses, side,
-            num_warps=warps, num_stages=stages,
+            text_cnn_grad_weight_kernel, filters * taps * max(1, cdiv(summed_channels, block_c)),
+            grad_out, tokens, lengths, argmax, batch, max_length, vocab,
+            table, grad_weight, grad_bias,
+            GRAD_STRIDES=grad_out.stride(), F=filters, T=taps, PAD_LEFT=pad_left,
+            TABLE_STRIDES=table.stride(), C=summed_channels,
+            BLOCK_B=WEIGHT_BLOCK_B, BLOCK_C=block_c, num_warps=4, num_stages=1,
         )  # fmt: skip
     if grad_table is not None:
-        frozen = -1 if padding_idx is None else padding_idx % words
-        by_either_route(
-            _backward_table,
-            tokens,
-            table,
-            weight,
-            grad_out,
-            lengths,
-            argmax,
-            pad_left,
-            frozen,
-            grad_table,
-        )
+        launch_on_chosen_route(
+            _grad_table, tokens, table, weight, grad_out=grad_out, lengths=lengths, argmax=argmax,
+            pad_left=pad_left, padding_idx=-1 if padding_idx is None else padding_idx % vocab,
+            grad_table=grad_table,
+        )  # fmt: skip
 
 
-def _backward_table(
-    projected: bool, tokens: Tensor, table: Tensor, weight: Tensor, *rest: Any
+def _grad_table(
+    route: Route,
+    tokens: Tensor,
+    table: Tensor,
+    weight: Tensor,
+    grad_out: Tensor,
+    lengths: Tensor | None,
+    argmax: Tensor,
+    pad_left: int,
+    padding_idx: int,
+    grad_table: Tensor,
 ) -> None:
-    grad, lengths, where, left, frozen, dtable = rest
-    words, (filters, channels, taps) = table.shape[0], weight.shape
-    given = grad, tokens, lengths, where, *tokens.shape, words
-    sizes = grad.stride(), filters, taps, left
-    if projected and words < 2**31:
-        uses, warps = SCATTER
-        slopes = scratch(grad, (words, taps * filters), torch.float32)
-        launch(_clear, cdiv(slopes.numel(), CLEARED), slopes, words, taps * filters, CLEARED)
-        launch(_scatter, taps * filters, *given, frozen, slopes, *sizes, uses, num_warps=warps)
-        product(slopes, by_taps(weight, torch.float32), dtable)
+    (batch, max_length), (filters, channels, taps) = tokens.shape, weight.shape
+    vocab = table.shape[0]
+    words_fit_int32 = vocab < 2**31  # The scatter compares words as int32.
+    uses = (grad_out, tokens, lengths, argmax, batch, max_length, vocab, padding_idx)
+    constants = dict(GRAD_STRIDES=grad_out.stride(), F=filters, T=taps, PAD_LEFT=pad_left)
+    if route == "projected" and words_fit_int32:
+        grad_projections = scratch(grad_out, (vocab, taps * filters), torch.float32)
+        _zero(grad_projections, vocab, taps * filters)
+        launch(
+            text_cnn_scatter_kernel, taps * filters, *uses, grad_projections,
+            **constants, BLOCK_B=SCATTER_BLOCK_B, num_warps=4,
+        )  # fmt: skip
+        gemm(grad_projections, pack_filters(weight, torch.float32), grad_table)
         return
-    launch(_clear, cdiv(words * channels, CLEARED), dtable, words, channels, CLEARED)
-    count = tokens.shape[0] * taps * filters
-    used = tokens.new_empty(count, dtype=torch.int32 if words < 2**31 else torch.int64)
-    scales = grad.new_empty(count, dtype=torch.float32)
-    launch(_list_uses, cdiv(count, 256), *given, frozen, used, scales, *sizes, 256)
-    uses, side, share = SORTED
-    side = block(channels, side)
+
+    _zero(grad_table, vocab, channels)
+    count = batch * taps * filters
+    words = tokens.new_empty(count, dtype=torch.int32 if words_fit_int32 else torch.int64)
+    grads = grad_out.new_empty(count, dtype=torch.float32)
     launch(
-        _sum_sorted, cdiv(count, share) * cdiv(channels, side), *used.sort(stable=True), scales,
-        by_taps(weight), dtable, count, channels, taps * filters, uses, side, share,
+        text_cnn_list_uses_kernel, cdiv(count, LIST_BLOCK), *uses, words, grads,
+        **constants, BLOCK=LIST_BLOCK,
     )  # fmt: skip
+    sorted_words, order = words.sort(stable=True)
+    block_c = block_size(channels, SEGMENT_BLOCK_C)
+    launch(
+        text_cnn_segment_sum_kernel, cdiv(count, SEGMENT_CHUNK) * cdiv(channels, block_c),
+        sorted_words, order, grads, pack_filters(weight), grad_table, count,
+        C=channels, WEIGHT_ROWS=taps * filters,
+        BLOCK_USES=SEGMENT_BLOCK_USES, BLOCK_C=block_c, CHUNK=SEGMENT_CHUNK,
+    )  # fmt: skip
+
+
+def _zero(matrix: Tensor, height: int, width: int) -> None:
+    programs = cdiv(height * width, ZERO_BLOCK)
+    launch(zero_kernel, programs, matrix, height, WIDTH=width, BLOCK=ZERO_BLOCK)

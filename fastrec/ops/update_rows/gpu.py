@@ -1,167 +1,223 @@
-"""`update_rows` in Triton, with no atomics and no wait for the host.
+"""`update_rows` in Triton: a segment sum and an optimizer step, with no atomics and no host sync.
 
-The entries are sorted by row and cut into chunks of equal size, so that a row which fills half the
-batch is summed by many programs. One kernel updates the rows that lie within a chunk, and leaves
-the sums at the chunk's two edges; a second joins those and updates the rows that cross an edge.
+The entries are sorted by row, so that each row's entries form a segment. They are cut into chunks
+of equal size, so a row that fills half the batch is summed by many programs. One kernel updates
+the segments that lie within a chunk, and leaves partial sums for those at the chunk's two edges. A
+second adds those up and updates the segments that cross an edge.
 """
 
-from typing import Any
+import operator
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._triton import block, cdiv, launch, load_tile, span
+from fastrec.ops._triton.launcher import launch
+from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile
 from fastrec.ops.update_rows.rule import Rule, States
 
-LEVELS = tl.constexpr(6)
-CHUNK = tl.constexpr(2**LEVELS.value)
-JOINED = tl.constexpr(16)  # chunks that one step of the second kernel adds up
+SCAN_STEPS = tl.constexpr(6)
+CHUNK = tl.constexpr(2**SCAN_STEPS.value)  # entries
+BLOCK_CHUNKS = tl.constexpr(16)  # chunks whose partials the second kernel adds in one step
 
-_kernel = triton.jit(do_not_specialize=["count", "limit"])
+
+class Hyperparameters(NamedTuple):
+    """The numbers of a `Rule`. Triton passes each member as a parameter of its own."""
+
+    lr: float
+    decay_factor: float
+    grad_sign: float
+    weight_decay: float
+    one_minus_beta1: float
+    beta2: float
+    one_minus_beta2: float
+    eps: float
+    momentum: float
+    one_minus_dampening: float
+
+
+_numbers_of = operator.attrgetter(*Hyperparameters._fields)
 
 
 @triton.jit
-def _old(table, offsets, mask):
+def _load(table, offsets, mask):
     return tl.load(table + offsets, mask, other=0.0).to(tl.float32)
 
 
 @triton.jit
-def _apply(
-    g, offsets, mask, weight, means, squares, peaks, velocities, factors,
-    rate, shrink, sign, decay, mean_gain, square_keep, square_gain, eps, momentum, push,
-    CENTERED: tl.constexpr, NESTEROV: tl.constexpr,
+def _step(
+    grad, offsets, mask, weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer,
+    device_scalars, hyper, CENTERED: tl.constexpr, NESTEROV: tl.constexpr,
 ):  # fmt: skip
-    if factors is not None:
-        rate, shrink = tl.load(factors), tl.load(factors + 1)
-    w = _old(weight, offsets, mask)
-    g = tl.where(decay != 0, sign * g + decay * w, sign * g)
-    step = g
-    if means is not None:
-        mean = _old(means, offsets, mask)
-        mean += mean_gain * (g - mean)
-        step = g if CENTERED else mean
-    if squares is not None:
-        square = square_keep * _old(squares, offsets, mask) + square_gain * g * g
-        spread = square
-        if peaks is not None:
-            spread = tl.maximum(_old(peaks, offsets, mask), square, tl.PropagateNan.ALL)
-        step /= tl.sqrt_rn(spread - mean * mean if CENTERED else spread) + eps
-    if velocities is not None:
-        velocity = momentum * _old(velocities, offsets, mask) + push * step
-        step = step + momentum * velocity if NESTEROV else velocity
+    """Applies the rule that reference.py spells out, to the weights and states at `offsets`."""
+    if device_scalars is None:
+        lr, decay_factor = hyper.lr, hyper.decay_factor
+    else:
+        lr, decay_factor = tl.load(device_scalars), tl.load(device_scalars + 1)
+    w = _load(weight, offsets, mask)
+    grad = tl.where(
+        hyper.weight_decay != 0,
+        hyper.grad_sign * grad + hyper.weight_decay * w,
+        hyper.grad_sign * grad,
+    )
+    step = grad
+    if exp_avg is not None:
+        avg = _load(exp_avg, offsets, mask)
+        avg += hyper.one_minus_beta1 * (grad - avg)
+        step = grad if CENTERED else avg
+    if exp_avg_sq is not None:
+        avg_sq = hyper.beta2 * _load(exp_avg_sq, offsets, mask)
+        avg_sq += hyper.one_minus_beta2 * grad * grad
+        max_sq = avg_sq
+        if max_exp_avg_sq is not None:
+            max_sq = tl.maximum(_load(max_exp_avg_sq, offsets, mask), avg_sq, tl.PropagateNan.ALL)
+        step /= tl.sqrt_rn(max_sq - avg * avg if CENTERED else max_sq) + hyper.eps
+    if momentum_buffer is not None:
+        buffer = hyper.momentum * _load(momentum_buffer, offsets, mask)
+        buffer += hyper.one_minus_dampening * step
+        step = step + hyper.momentum * buffer if NESTEROV else buffer
     # Several threads may hold copies of a value, and all must have read it before one writes.
     tl.debug_barrier()
-    tl.store(weight + offsets, shrink * w - rate * step, mask)
-    if means is not None:
-        tl.store(means + offsets, mean, mask)
-    if squares is not None:
-        tl.store(squares + offsets, square, mask)
-    if peaks is not None:
-        tl.store(peaks + offsets, spread, mask)
-    if velocities is not None:
-        tl.store(velocities + offsets, velocity, mask)
+    tl.store(weight + offsets, decay_factor * w - lr * step, mask)
+    if exp_avg is not None:
+        tl.store(exp_avg + offsets, avg, mask)
+    if exp_avg_sq is not None:
+        tl.store(exp_avg_sq + offsets, avg_sq, mask)
+    if max_exp_avg_sq is not None:
+        tl.store(max_exp_avg_sq + offsets, max_sq, mask)
+    if momentum_buffer is not None:
+        tl.store(momentum_buffer + offsets, buffer, mask)
 
 
 @triton.jit
-def _row(rows, at, count):
-    return tl.load(rows + at, (at >= 0) & (at < count), other=-1).to(tl.int64)
+def _load_row(rows, entry, count):
+    """Returns a sorted entry's row, or -1 before the first entry and after the last."""
+    return tl.load(rows + entry, (entry >= 0) & (entry < count), other=-1).to(tl.int64)
 
 
-@_kernel
-def _within_chunks(
-    rows, order, grad, grad_strides, edges, count, limit, strides,
-    weight, means, squares, peaks, velocities, factors,
-    rate, shrink, sign, decay, mean_gain, square_keep, square_gain, eps, momentum, push,
-    CENTERED: tl.constexpr, NESTEROV: tl.constexpr, M: tl.constexpr, DIMS: tl.constexpr,
+@triton.jit(do_not_specialize=["count", "table_rows"])
+def update_rows_within_chunks_kernel(
+    rows, order, grad, grad_strides, partials, count, table_rows, strides,
+    weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
+    CENTERED: tl.constexpr, NESTEROV: tl.constexpr, M: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
-    chunk = tl.program_id(0).to(tl.int64) // triton.cdiv(M, DIMS)
-    m = span(tl.program_id(0) % triton.cdiv(M, DIMS), DIMS)
-    place, at = tl.arange(0, CHUNK), span(chunk, CHUNK)
-    row = _row(rows, at, count)
-    source = tl.load(order + at, at < count, other=count)
-    sums = load_tile(grad, source, m, count, M, grad_strides).to(tl.float32)
-    for level in tl.static_range(LEVELS):  # running sums within each row's entries
-        back = place - (1 << level)
-        same = (back >= 0) & (_row(rows, at - (1 << level), count) == row)
-        earlier = tl.gather(sums, tl.broadcast_to(tl.maximum(back, 0)[:, None], sums.shape), 0)
-        sums += tl.where(same[:, None], earlier, 0.0)
-    ends = row != _row(rows, at + 1, count)
-    began_before = row == _row(rows, chunk * CHUNK - 1, count)
-    last = place == CHUNK - 1
-    at_edge = (at < count) & ((began_before & (ends | last)) | (last & ~ends))
-    edge = edges + (2 * chunk + tl.where(began_before, 0, 1))[:, None] * M + m[None, :]
-    tl.store(edge, sums, at_edge[:, None] & (m < M)[None, :])
-    whole = ends & ~began_before & (row >= 0) & (row < limit)
+    """Steps weight[r] by Σ grad[order[k]] over the k with rows[k] = r, for grad [count, M].
+
+    A program sums one block of m of one chunk by a segmented scan. `partials` [chunks, 2, M] gets
+    the sum of a segment that began before the chunk, and that of one which only continues after it.
+    """
+    chunk = tl.program_id(0).to(tl.int64) // triton.cdiv(M, BLOCK_M)
+    m = block_range(tl.program_id(0) % triton.cdiv(M, BLOCK_M), BLOCK_M)
+    lane, entry = tl.arange(0, CHUNK), block_range(chunk, CHUNK)
+    row = _load_row(rows, entry, count)
+    grad_row = tl.load(order + entry, entry < count, other=count)
+    sums = load_tile(grad, grad_row, m, count, M, grad_strides).to(tl.float32)
+    for level in tl.static_range(SCAN_STEPS):
+        source = lane - (1 << level)
+        same_segment = (source >= 0) & (_load_row(rows, entry - (1 << level), count) == row)
+        earlier = tl.gather(sums, tl.broadcast_to(tl.maximum(source, 0)[:, None], sums.shape), 0)
+        sums += tl.where(same_segment[:, None], earlier, 0.0)
+
+    ends_segment = row != _load_row(rows, entry + 1, count)
+    began_before = row == _load_row(rows, chunk * CHUNK - 1, count)
+    ends_chunk = lane == CHUNK - 1
+    is_partial = (entry < count) & (
+        (began_before & (ends_segment | ends_chunk)) | (ends_chunk & ~ends_segment)
+    )
+    partial_ptrs = partials + (2 * chunk + tl.where(began_before, 0, 1))[:, None] * M + m[None, :]
+    tl.store(partial_ptrs, sums, is_partial[:, None] & (m < M)[None, :])
+    is_complete = ends_segment & ~began_before & (row >= 0) & (row < table_rows)
     offsets = row[:, None] * strides[0] + m[None, :] * strides[1]
-    _apply(
-        sums, offsets, whole[:, None] & (m < M)[None, :],
-        weight, means, squares, peaks, velocities, factors,
-        rate, shrink, sign, decay, mean_gain, square_keep, square_gain, eps, momentum, push,
+    _step(
+        sums, offsets, is_complete[:, None] & (m < M)[None, :],
+        weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
         CENTERED, NESTEROV,
     )  # fmt: skip
 
 
-@_kernel
-def _across_chunks(
-    rows, edges, count, limit, strides,
-    weight, means, squares, peaks, velocities, factors,
-    rate, shrink, sign, decay, mean_gain, square_keep, square_gain, eps, momentum, push,
-    CENTERED: tl.constexpr, NESTEROV: tl.constexpr, M: tl.constexpr, DIMS: tl.constexpr,
+@triton.jit(do_not_specialize=["count", "table_rows"])
+def update_rows_across_chunks_kernel(
+    rows, partials, count, table_rows, strides,
+    weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
+    CENTERED: tl.constexpr, NESTEROV: tl.constexpr, M: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
-    chunk = tl.program_id(0).to(tl.int64) // triton.cdiv(M, DIMS)
-    m = span(tl.program_id(0) % triton.cdiv(M, DIMS), DIMS)
-    row = _row(rows, (chunk + 1) * CHUNK - 1, count)
-    begins_here = (row >= 0) & (row < limit) & (row != _row(rows, chunk * CHUNK - 1, count))
-    if begins_here & (row == _row(rows, (chunk + 1) * CHUNK, count)):
-        total = tl.zeros((JOINED, DIMS), tl.float32)
-        first = chunk + 1
-        while _row(rows, first * CHUNK, count) == row:
-            later = first + tl.arange(0, JOINED)
-            inside = (_row(rows, later * CHUNK, count) == row)[:, None] & (m < M)[None, :]
-            total += tl.load(edges + 2 * later[:, None] * M + m[None, :], inside, other=0.0)
-            first += JOINED
-        g = tl.load(edges + (2 * chunk + 1) * M + m, m < M, other=0.0) + tl.sum(total, 0)
-        _apply(
-            g, row * strides[0] + m * strides[1], m < M,
-            weight, means, squares, peaks, velocities, factors,
-            rate, shrink, sign, decay, mean_gain, square_keep, square_gain, eps, momentum, push,
+    """Steps the rows whose segments cross a chunk's edge, by the sum of their `partials`.
+
+    A segment belongs to the program of the chunk in which it begins, so each row has one writer.
+    """
+    chunk = tl.program_id(0).to(tl.int64) // triton.cdiv(M, BLOCK_M)
+    m = block_range(tl.program_id(0) % triton.cdiv(M, BLOCK_M), BLOCK_M)
+    row = _load_row(rows, (chunk + 1) * CHUNK - 1, count)
+    valid = (row >= 0) & (row < table_rows)
+    begins_here = valid & (row != _load_row(rows, chunk * CHUNK - 1, count))
+    if begins_here & (row == _load_row(rows, (chunk + 1) * CHUNK, count)):
+        acc = tl.zeros((BLOCK_CHUNKS, BLOCK_M), tl.float32)
+        next_chunk = chunk + 1
+        while _load_row(rows, next_chunk * CHUNK, count) == row:
+            later = next_chunk + tl.arange(0, BLOCK_CHUNKS)
+            mask = (_load_row(rows, later * CHUNK, count) == row)[:, None] & (m < M)[None, :]
+            acc += tl.load(partials + 2 * later[:, None] * M + m[None, :], mask, other=0.0)
+            next_chunk += BLOCK_CHUNKS
+        grad = tl.load(partials + (2 * chunk + 1) * M + m, m < M, other=0.0) + tl.sum(acc, 0)
+        _step(
+            grad, row * strides[0] + m * strides[1], m < M,
+            weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
             CENTERED, NESTEROV,
         )  # fmt: skip
 
 
-def _sort(rows: Tensor, limit: int) -> Any:
-    return (rows.int() if limit < 2**31 else rows).sort(stable=True)  # half the passes
+def _sort(rows: Tensor, table_rows: int) -> tuple[Tensor, Tensor]:
+    if table_rows < 2**31:
+        rows = rows.int()  # A radix sort then needs half the passes.
+    return rows.sort(stable=True)
+
+
+def _hyperparameters(rule: Rule, weight: Tensor) -> tuple[Tensor | None, Hyperparameters]:
+    """Returns the rule's numbers. If `lr` or `decay_factor` is on the device, both stay there."""
+    device_scalars = None
+    if any(
+        isinstance(x, Tensor) and x.device == weight.device for x in (rule.lr, rule.decay_factor)
+    ):
+        device_scalars = weight.new_empty(2, dtype=torch.float32)
+        device_scalars[0].fill_(rule.lr)
+        device_scalars[1].fill_(rule.decay_factor)
+        rule = rule._replace(lr=0.0, decay_factor=0.0)
+    return device_scalars, Hyperparameters._make(map(float, _numbers_of(rule)))
+
+
+def _with_strides_of(weight: Tensor, state: Tensor | None) -> Tensor | None:
+    """Returns the state, or a copy with the weight's strides, since the kernels share offsets."""
+    if state is None or state.stride() == weight.stride():
+        return state
+    return state.new_empty_strided(weight.shape, weight.stride()).copy_(state)
 
 
 def _update_sorted(
     weight: Tensor, rows: Tensor, order: Tensor, grad: Tensor, rule: Rule, states: States
 ) -> None:
-    (count, dim), strides = grad.shape, weight.stride()
-    numbers, factors = [*rule[:-2]], None
-    if any(isinstance(x, Tensor) and x.device == weight.device for x in numbers[:2]):
-        factors = weight.new_empty(2, dtype=torch.float32)
-        factors[0].fill_(rule.lr), factors[1].fill_(rule.decay_factor)
-        numbers[:2] = 0.0, 0.0
-    # A state in another layout than the weights is updated in a copy that has theirs.
-    alike = [x if x is None or x.stride() == strides else _like(weight, x) for x in states]
-    dims, chunks = block(dim, 32, least=1), cdiv(count, CHUNK.value)
-    edges = grad.new_empty(chunks, 2, dim, dtype=torch.float32)
-    shared = (
-        edges, count, weight.shape[0], strides, weight, *alike, factors, *map(float, numbers),
-        bool(rule.centered), bool(rule.nesterov), dim, dims,
+    count, dim = grad.shape
+    device_scalars, hyper = _hyperparameters(rule, weight)
+    updated = [_with_strides_of(weight, state) for state in states]
+    block_m, chunks = block_size(dim, 32, at_least=1), cdiv(count, CHUNK.value)
+    partials = grad.new_empty(chunks, 2, dim, dtype=torch.float32)
+    programs = chunks * cdiv(dim, block_m)
+    shared = (partials, count, weight.shape[0], weight.stride(), weight, *updated)
+    constants = dict(
+        CENTERED=bool(rule.centered), NESTEROV=bool(rule.nesterov), M=dim, BLOCK_M=block_m
+    )
+    launch(
+        update_rows_within_chunks_kernel, programs, rows, order, grad, grad.stride(),
+        *shared, device_scalars, hyper, **constants, num_warps=max(1, block_m // 4),
     )  # fmt: skip
-    programs, warps = chunks * cdiv(dim, dims), max(1, dims // 4)
-    launch(_within_chunks, programs, rows, order, grad, grad.stride(), *shared, num_warps=warps)
-    launch(_across_chunks, programs, rows, *shared, num_warps=1)
-    for state, copy in zip(states, alike, strict=True):
+    launch(
+        update_rows_across_chunks_kernel, programs, rows,
+        *shared, device_scalars, hyper, **constants, num_warps=1,
+    )  # fmt: skip
+    for state, copy in zip(states, updated, strict=True):
         if state is not None and copy is not None and copy is not state:
             state.copy_(copy)
-
-
-def _like(weight: Tensor, state: Tensor) -> Tensor:
-    return state.new_empty_strided(weight.shape, weight.stride()).copy_(state)
 
 
 def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
@@ -169,9 +225,10 @@ def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: 
     _update_sorted(weight, rows, order, grad, rule, states)
 
 
-def sum_rows(rows: Tensor, grad: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    """Each sum stands where its row first does in the sorted rows; the others are zeros."""
-    rows, order = _sort(rows, limit)
+def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> tuple[Tensor, Tensor]:
+    """Returns the sorted rows, and each segment's sum at its first entry, with zeros elsewhere."""
+    rows, order = _sort(rows, table_rows)
     sums = grad.new_zeros(grad.shape, dtype=torch.float32)
-    _update_sorted(sums, torch.searchsorted(rows, rows), order, grad, Rule(-1.0), States())
+    segment_starts = torch.searchsorted(rows, rows)
+    _update_sorted(sums, segment_starts, order, grad, Rule(lr=-1.0), States())  # This adds.
     return rows, sums
