@@ -1,7 +1,7 @@
 """The last stage: serves encoded rows, through a shuffle buffer, to be cut into batches.
 
-A split's rows (`RowSource`) may be in memory or on disk. `iter_buffers` loads them a buffer (`RowBuffer`) at
-a time. A batch is a slice of a buffer, which the training loop passes to `RowBuffer.run`.
+A split's rows (`RowSource`) may be in memory or on disk. `iter_buffers` loads one `RowBuffer` of
+them at a time. A batch is a slice of a buffer, which the training loop passes to `RowBuffer.run`.
 """
 
 import dataclasses

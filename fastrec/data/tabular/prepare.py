@@ -52,7 +52,7 @@ def prepare(
     # 4. Encode: each split's rows as ids, on disk.
     encoding, encoded = encode.encode_splits(data, encoding)
 
-    # 5. Batches: the training loop draws them from these rows with `fastrec.data.rows.iter_buffers`.
+    # 5. Batches: the training loop draws them from these rows with `data.rows.iter_buffers`.
     return report.summarise(data, encoding, encoded, previous_ids, is_new=known is None)
 
 

@@ -1,4 +1,4 @@
-"""The options that say what a tabular dataset's columns are. They fill `data.options.ColumnOptions`."""
+"""The options that say what a tabular dataset's columns are. They fill `ColumnOptions`."""
 
 from typing import Literal
 
