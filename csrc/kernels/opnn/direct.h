@@ -39,8 +39,8 @@ constexpr Index kTaskUnits = 64;            // enough that scheduling a task cos
 
 // sums[r][u] += <outer[r], weights[u]> over `k` values, for R rows and kDotUnits units.
 template <int R, class T>
-FASTREC_INLINE inline void add_dots(Block<T> outer, const T* const (&weights)[kDotUnits], Index k,
-                                    Block<T> sums) {
+FASTREC_NOINLINE void add_dots(Block<T> outer, const T* const (&weights)[kDotUnits], Index k,
+                               Block<T> sums) {
   Vec<T> dots[R][kDotUnits] = {};
   for_vectors<T>(k, [&](Index at, Index valid) FASTREC_INLINE {
     unroll<kDotUnits>([&](auto u) FASTREC_INLINE {
