@@ -106,6 +106,10 @@ class Benchmark:
     describe_choices: Callable[..., str] | None = None  # takes the choices as keywords
     make_inputs: Callable[..., list[Tensor]] | None = None  # takes sizes and choices as keywords
 
+    def __post_init__(self) -> None:
+        if not (self.headline or self.other_shapes):
+            raise ValueError("a Benchmark needs a shape, in headline or in other_shapes")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:

@@ -68,6 +68,8 @@ def bench(
         passes = "Forward alone" if forward_only else "Forward and backward"
         rivals = "eager or compiled" if with_compile else "eager (--compile adds torch.compile)"
         print(f"{passes} in {dtype} on {run['machine']}.")
+        print("The ratios are a rival's time over fastrec's, so above 1 fastrec is faster.")
+        print("Usual is the PyTorch code that people commonly write.")
         print(f"Best plain is the fastest PyTorch formula found, {rivals}.")
         summaries = [[*report.summary_cells(row), row["backend"]] for row in rows]
         print_table([*report.SUMMARY_HEADER, "back end"], summaries)
@@ -105,6 +107,7 @@ def _own_case(words: list[str], device: str) -> Case:
 def _print_contenders(row: dict[str, Any]) -> None:
     """Prints every contender's time, fastest first. Memory is measured for two of them."""
     times, peaks = row["seconds"], row["peak_bytes"]
+    print("Peak memory is measured for fastrec and for best plain.")
     print_table(
         ["contender", "ms", "× fastrec's time", "peak MB"],
         [

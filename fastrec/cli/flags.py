@@ -53,7 +53,7 @@ def _parameter(option: Option) -> inspect.Parameter:
 
 def _flag_names(option: Option) -> list[str]:
     with messages.on_command_line():
-        flags = [messages.option(name) for name in (option.name, *option.aliases)]
+        flags = [messages.spell_option(name) for name in (option.name, *option.aliases)]
     if option.type is bool and option.scope is not Scope.CALL:
         # A stored value may be true, so there must be a way to say false.
         return [f"{flag}/--no-{flag.removeprefix('--')}" for flag in flags]

@@ -10,7 +10,7 @@ _RENAMED_FLAGS = {"start": "from"}  # `from` is a keyword in Python
 
 @contextlib.contextmanager
 def on_command_line() -> Iterator[None]:
-    """Makes `option` spell options as command-line flags, within the `with` block."""
+    """Makes `spell_option` spell options as command-line flags, within the `with` block."""
     token = _ON_COMMAND_LINE.set(True)
     try:
         yield
@@ -18,13 +18,13 @@ def on_command_line() -> Iterator[None]:
         _ON_COMMAND_LINE.reset(token)
 
 
-def option(name: str, value: object = None) -> str:
+def spell_option(name: str, value: object = None) -> str:
     """Formats an option, and its value if given, as the user would write it.
 
-    >>> option("min_count"), option("task", "ratings"), option("resume", True)
+    >>> spell_option("min_count"), spell_option("task", "ratings"), spell_option("resume", True)
     ('min_count=', "task='ratings'", 'resume=True')
     >>> with on_command_line():
-    ...     option("min_count"), option("task", "ratings"), option("resume", True)
+    ...     spell_option("min_count"), spell_option("task", "ratings"), spell_option("resume", True)
     ('--min-count', '--task ratings', '--resume')
     """
     if not _ON_COMMAND_LINE.get():

@@ -1,7 +1,7 @@
 """The last stage: serves encoded rows, through a shuffle buffer, to be cut into batches.
 
 A split's rows (`RowSource`) may be in memory or on disk. `iter_buffers` loads one `RowBuffer` of
-them at a time. A batch is a slice of a buffer, which the training loop passes to `RowBuffer.run`.
+them at a time. A batch is a slice of a buffer, which the training loop passes to `call_model`.
 """
 
 import dataclasses
@@ -31,7 +31,7 @@ class RowBuffer(Protocol):
 
     def to(self, device: torch.device) -> "RowBuffer": ...
 
-    def run(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
+    def call_model(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
         """Calls the model on the batch `index`, and returns its outputs."""
 
 
@@ -50,7 +50,7 @@ class RowSource(Protocol):
 
 @dataclass(frozen=True)
 class Rows:
-    """Encoded rows in memory. They are both an `RowSource` and a `RowBuffer`."""
+    """Encoded rows in memory. They are both a `RowSource` and a `RowBuffer`."""
 
     inputs: tuple[Tensor, ...]  # the model's arguments, with the rows along dimension 0
     targets: Tensor
@@ -68,7 +68,7 @@ class Rows:
         """Returns the model's arguments for these rows."""
         return tuple(x[index] for x in self.inputs)
 
-    def run(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
+    def call_model(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
         inputs = [x.to(device) for x in self.batch(index)]
         return model(*inputs) if self.widths is None else model(*inputs, widths=self.widths)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from fastrec.data import DataError
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.data.options import SplitOptions
 from fastrec.data.utils.arrays import ceil_div
 
@@ -27,7 +27,9 @@ def resolve_split(
     A split that the user gave as a dataset of its own takes no share of the rows.
     """
     if asked.time and asked.split not in (None, "time"):
-        raise DataError(f"{option('time')} is for {option('split', 'time')}, not {asked.split}")
+        raise DataError(
+            f"{spell_option('time')} is for {spell_option('split', 'time')}, not {asked.split}"
+        )
 
     def share(asked_share: float | None, default_share: float | None) -> float | None:
         return default_share if asked_share is None else asked_share

@@ -11,7 +11,7 @@ from fastrec.data.reviews.records import Reviews
 from fastrec.data.rows import Rows
 from fastrec.data.split import SPLITS, assign_splits
 from fastrec.data.tabular.encoded import EncodedData
-from fastrec.data.tabular.fields import FIRST_VALUE_ID, Encoding, Field, Vocabulary
+from fastrec.data.tabular.fields import FIRST_VALUE_ID, FeatureEncoding, Field, Vocabulary
 
 
 def _long_tailed_ids(generator: np.random.Generator, size: int, count: int) -> np.ndarray:
@@ -51,7 +51,7 @@ def synthetic_clicks(rows: int = 60_000, fields: int = 8, seed: int = 0) -> Enco
         for i, n in enumerate(sizes)
     ]
     label = Label("label", "clicks", mean=train.targets.mean().item())
-    encoding = Encoding(label, id_fields, widths=[1] * fields)
+    encoding = FeatureEncoding(label, id_fields, widths=[1] * fields)
     return EncodedData("synthetic click log", encoding, train, validation, test)
 
 

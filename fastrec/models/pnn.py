@@ -19,7 +19,8 @@ class PNN(nn.Module):
     `"both"` for the paper's `ProductLayer`, or `"pair"` or `"kernel"` for the later `PairLayer`.
     `widths`, `mode`, `sparse` and the optional values are those of `FieldEmbedding`.
 
-    `inner_scale` multiplies the initial size of the inner product term, if there is one.
+    `inner_scale` multiplies the initial size of the inner product term, if there is one. At 0 that
+    term has no gradient, and so stays off.
     `initial_bias` is the output bias's initial value, which is otherwise drawn as `nn.Linear`'s.
 
     >>> PNN([3, 5], dim=4, hidden=[16, 8], product="both")(torch.tensor([[2, 4]])).shape

@@ -9,7 +9,7 @@ from typing import Any
 from typing_extensions import Unpack
 
 from fastrec import backend
-from fastrec.data.messages import option as spell
+from fastrec.data.messages import spell_option
 from fastrec.train import checkpoint as checkpoints
 from fastrec.train.callbacks import Watcher
 from fastrec.train.checkpoint import ModelError, Writer, state
@@ -17,9 +17,9 @@ from fastrec.train.checkpoint.checkpointer import Checkpointer, locked_writer
 from fastrec.train.config import (
     RunConfig,
     bind_to_data,
+    default_to_one_epoch,
     notes_on_unused_options,
     resolve_config,
-    without_early_stopping,
 )
 from fastrec.train.distributed import ProcessGroup, find_device
 from fastrec.train.inference import preserving_rng_state
@@ -73,13 +73,13 @@ def train(
         config = resolve_config(model, spec.options, given, run, device)
         _say(watcher, notes_on_unused_options(config, given))
 
-        # Load
+        # Load: read, split and encode the data. For tabular data, see `data.tabular.prepare`.
         config, trials = _load_data(spec.task, Sources(data, validation, test), config, group)
         first_model, reports = None, []
         for trial in trials:
             _say(watcher, trial.introduction)
             if not len(trial.splits.validation):
-                config = without_early_stopping(config)
+                config = default_to_one_epoch(config)
 
             # Build
             trainer = dataclasses.replace(
@@ -120,7 +120,7 @@ def load(path: StrPath, device: str = "cpu", watcher: Watcher | None = None) -> 
 def _refuse_data_options(spec: ModelSpec, given: Mapping[str, Any]) -> None:
     for option in spec.options:
         if option.needs_data and option.name in given:
-            raise SettingError(f"{spell(option.name)} needs DATA to train on")
+            raise SettingError(f"{spell_option(option.name)} needs DATA to train on")
 
 
 def _say(watcher: Watcher, lines: Iterable[str]) -> None:
@@ -140,7 +140,7 @@ def _load_data(
     progress = config.checkpoint.config["progress"] if config.checkpoint else None
     if not group.all_equal((config.fingerprint, config.options, progress)):
         raise ModelError("the processes differ in their data, options or saved model")
-    return config, task.trials(inputs, config)
+    return config, task.prepare_trials(inputs, config)
 
 
 def _restore(trainer: Trainer, trial: Trial, config: RunConfig, watcher: Watcher) -> None:

@@ -1,7 +1,9 @@
 """A run's configuration: its options, and the checkpoint that it resumes or warm-starts from.
 
 A run *resumes* a checkpoint of its own, with the same data and options. It *warm-starts* from
-another run's checkpoint, on new data. `Scope` says which options may differ in either case.
+another run's checkpoint, on new data: the flag is `--from`, and the keyword `start`. A run that
+began with a warm start is an *update*, and stays one when it is resumed. `Scope` says which options
+may differ in either case.
 """
 
 import dataclasses
@@ -14,7 +16,7 @@ from typing import Any
 
 import torch
 
-from fastrec.data.messages import option as spell
+from fastrec.data.messages import spell_option
 from fastrec.train import checkpoint as checkpoints
 from fastrec.train.checkpoint import MANIFEST, VERSION, Checkpoint, ModelError
 from fastrec.train.options import Option, Scope
@@ -42,7 +44,7 @@ class RunConfig:
     def is_update(self) -> bool:
         """Whether the run began with a warm start, in this call or before it was interrupted."""
         if self.checkpoint and self.resumes:
-            return self.checkpoint.config["online"]
+            return self.checkpoint.config["online"]  # the stored name of `is_update`
         return self.warm_starts
 
     @property
@@ -79,8 +81,9 @@ def _find_checkpoint(model: str, run: RunOptions) -> tuple[Checkpoint | None, bo
             return _read(model, Path(run.out)), True
         if not run.overwrite:
             raise ModelError(
-                f"{Path(run.out)} already has a {MANIFEST}; give {spell('resume', True)} to "
-                f"resume that run, {spell('overwrite', True)} to replace it, or another folder"
+                f"{Path(run.out)} already has a {MANIFEST}; give {spell_option('resume', True)} to "
+                f"resume that run, {spell_option('overwrite', True)} to replace it, or another "
+                "folder"
             )
     return (_read(model, Path(run.start)) if run.start else None), False
 
@@ -99,7 +102,8 @@ def _inherited(config: RunConfig) -> dict[str, Any]:
     if config.checkpoint is None:
         return {}
     stored = config.checkpoint.config["options"]
-    # Until its data is read, an update in place cannot tell whose checkpoint it has found.
+    # With `--from X --out X --resume`, the checkpoint in X is either this update's or still the old
+    # model's. Only the data's fingerprint can tell, so until then it is treated as a warm start.
     if config.resumes and not config.in_place:
         return stored
     not_inherited = config.names(Scope.DATASET, Scope.STOPPING)
@@ -114,7 +118,7 @@ def _check_unchanged(
     for name, value in options.items():
         stored = checkpoint.config["options"].get(name)
         if name not in may_change and value != stored:
-            was = f"no {spell(name)}" if stored is None else spell(name, stored)
+            was = f"no {spell_option(name)}" if stored is None else spell_option(name, stored)
             raise ModelError(f"the model in {checkpoint.path} has {was}, not {value!r}; {reason}")
 
 
@@ -131,22 +135,22 @@ def bind_to_data(config: RunConfig, fingerprint: Callable[[int], Any]) -> RunCon
     comparable = config.fingerprint if version == VERSION else fingerprint(version)
     same_data = checkpoint.config["data"] == comparable
     if config.in_place and config.run.overwrite and not (same_data and config.is_update):
-        # This update has not saved yet, so the folder still holds the model that it starts from.
+        # `--from X --out X` was stopped before its first save, so X still holds the old model.
         return dataclasses.replace(config, resumes=False)
-    resume = spell("resume", True)
+    resume = spell_option("resume", True)
     if not same_data:
         raise ModelError(
             f"the run in {checkpoint.path} had other data; repeat its command with {resume}, or "
-            f"learn from new data with {spell('start')}, and {spell('overwrite', True)} or "
-            f"another {spell('out')}"
+            f"learn from new data with {spell_option('start')}, and "
+            f"{spell_option('overwrite', True)} or another {spell_option('out')}"
         )
     may_change = config.names(Scope.STOPPING)
     _check_unchanged(checkpoint, config.options, may_change, f"{resume} needs the same")
     return config
 
 
-def without_early_stopping(config: RunConfig) -> RunConfig:
-    """Limits a run that has no validation rows to one epoch, unless its epochs are settled."""
+def default_to_one_epoch(config: RunConfig) -> RunConfig:
+    """Limits a run without validation rows to one epoch, unless epochs are given or resumed."""
     if "epochs" in config.given or (config.resumes and not config.in_place):
         return config
     return dataclasses.replace(config, options={**config.options, "epochs": 1})
@@ -156,7 +160,7 @@ def notes_on_unused_options(config: RunConfig, given: Mapping[str, Any]) -> list
     """Returns a note for each given option that another option leaves without effect."""
     values = {**config.options, **given}
     return [
-        f"{spell(option.name)} has no effect {reason}"
+        f"{spell_option(option.name)} has no effect {reason}"
         for option in config.declared
         if option.name in given
         for condition in option.no_effect

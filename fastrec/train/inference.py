@@ -33,7 +33,7 @@ def outputs_and_targets(
     size = max(1, min(MAX_BATCH_ROWS, MAX_BATCH_IDS // rows.width))
     for buffer in iter_buffers(rows, size) if mask is None else iter_masked_buffers(rows, mask):
         batches = (slice(start, start + size) for start in range(0, len(buffer), size))
-        outputs = torch.cat([buffer.run(model, batch, device) for batch in batches])
+        outputs = torch.cat([buffer.call_model(model, batch, device) for batch in batches])
         yield outputs.cpu(), buffer.targets
 
 

@@ -164,7 +164,7 @@ class Trainer:
             if self.bfloat16
             else contextlib.nullcontext()
         ):
-            outputs = buffer.run(module, shard, self.device)
+            outputs = buffer.call_model(module, shard, self.device)
         loss = self.objective.loss(outputs.float(), buffer.targets[shard].to(self.device))
         if loss_weight != 1:
             loss = loss * loss_weight
@@ -177,7 +177,7 @@ class Trainer:
     def _sync(self, pending_loss: Tensor, wants_checkpoint: bool) -> bool:
         """Moves the pending loss to `progress`. Returns whether any process wants a checkpoint."""
         if self.group.size > 1:
-            # The wish travels with the loss, so that both take one all-reduce.
+            # The checkpoint flag shares the loss's all-reduce.
             message = torch.stack([pending_loss, pending_loss.new_tensor(wants_checkpoint)])
             loss, share_wanting = self.group.mean(message).tolist()
             wants_checkpoint = share_wanting > 0

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from fastrec.data.messages import option as spell
+from fastrec.data.messages import spell_option
 
 Group = Literal["Files", "Data", "Model", "Training", "Saving"]  # the sections of --help, in order
 StrPath = str | os.PathLike
@@ -60,10 +60,14 @@ class When:
         """Words the condition if it holds, as in "with --product outer"."""
         value = options.get(self.name)
         if not self.values:
-            return None if value is None else f"with {spell(self.name)}"
+            return None if value is None else f"with {spell_option(self.name)}"
         if value not in self.values:
             return None
-        return f"without {spell(self.name)}" if value is None else f"with {spell(self.name, value)}"
+        return (
+            f"without {spell_option(self.name)}"
+            if value is None
+            else f"with {spell_option(self.name, value)}"
+        )
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,8 @@ class Option:
             value = value.item()
         if typing.get_origin(self.type) is Literal and value not in typing.get_args(self.type):
             raise self._refusal(value, " or ".join(map(repr, typing.get_args(self.type))))
+        if self.type is bool and value not in (True, False):
+            raise self._refusal(value, "True or False")
         if self.range is not None:
             value = self._within_range(value, *self.range)
         return self.convert(self.name, value) if self.convert else value
@@ -106,7 +112,8 @@ class Option:
         return value
 
     def _refusal(self, value: Any, expected: str) -> SettingError:
-        return SettingError(f"{self.name} is {value!r}; expected {expected}")
+        name = spell_option(self.name).removesuffix("=")
+        return SettingError(f"{name} is {value!r}; expected {expected}")
 
 
 def setting(default: Any, help: str, **rest: Any) -> Any:

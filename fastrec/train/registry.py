@@ -68,7 +68,8 @@ class PnnSettings(DeepFmSettings):
     # overfits before the other terms have learned.
     inner_scale: float = setting(
         0.1,
-        "Initial scale of the inner product term. At 1, it learns sooner but overfits sooner.",
+        "Initial scale of the inner product term. At 1, it learns sooner but overfits sooner. "
+        "At 0, it has no gradient and stays off.",
         range=NON_NEGATIVE,
         no_effect=(When("product", ("outer", "pair", "kernel")),),
     )

@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from fastrec.data.messages import option as spell
+from fastrec.data.messages import spell_option
 from fastrec.data.options import DateOrder, DecimalMark
 from fastrec.train.options import (
     Group,
@@ -139,8 +139,8 @@ class RunOptions:
     def __post_init__(self) -> None:
         if self.out is None and (self.resume or self.overwrite):
             raise SettingError(
-                f"{spell('resume', True)} and {spell('overwrite', True)} need {spell('out')}, "
-                "the model's folder"
+                f"{spell_option('resume', True)} and {spell_option('overwrite', True)} need "
+                f"{spell_option('out')}, the model's folder"
             )
 
 

@@ -1,6 +1,9 @@
 """What a family of models provides, so that `api.train` can train it and `api.load` can load it.
 
-A task returns values. It prints nothing, writes no file, and leaves the `RunConfig` as it is.
+A task returns values. It prints nothing, leaves the output folder and the `RunConfig` as they are,
+and seeds torch's generator only to build its model.
+
+A `Task` is a family of models. The option `task`, clicks or ratings, belongs to the tabular one.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -36,7 +39,7 @@ class Sources(NamedTuple):
 
 @dataclass(frozen=True)
 class Splits:
-    """The encoded rows of one split, with what a user should know of them."""
+    """The encoded training, validation and test rows, with what a user should know of them."""
 
     train: RowSource
     validation: RowSource
@@ -132,7 +135,7 @@ class Task(Protocol[Inputs]):
     def fingerprint(self, inputs: Inputs, version: int) -> Any:
         """Returns a JSON value that identifies the data, as this format version computes it."""
 
-    def trials(self, inputs: Inputs, config: RunConfig) -> Iterable[Trial]:
+    def prepare_trials(self, inputs: Inputs, config: RunConfig) -> Iterable[Trial]:
         """Splits and encodes the data. The first trial's model is the run's result."""
 
     def merge_reports(self, reports: Sequence[Report]) -> Report:

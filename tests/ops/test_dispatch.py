@@ -4,6 +4,7 @@ import importlib
 import inspect
 import sys
 import textwrap
+import typing
 from unittest import mock
 
 import pytest
@@ -12,11 +13,12 @@ import torch
 import fastrec
 from fastrec.backend import current
 from fastrec.ops._core.backends import Backends
+from fastrec.ops._core.library import count_tensors
 from fastrec.ops._core.operation import MAX_CHECKED_CALLS
 from fastrec.ops._embedding.operation import EmbeddingOperation
 from fastrec.ops.fm import _FM
 from tests.compare import evaluate
-from tests.conftest import operation_classes
+from tests.conftest import operation_classes, running_on
 from tests.ops.table import every_entry
 
 OPERATIONS = list(operation_classes())
@@ -168,3 +170,31 @@ def test_a_registered_operator_refuses_a_gradient_that_no_kernel_has():
     out = torch.ops.fastrec.lookup(ids, table, values, [1], [1], False, False)
     with pytest.raises(ValueError, match="no kernel has a gradient for values"):
         out.sum().backward()
+
+
+def test_a_registered_operator_without_a_kernel_says_so(new_operation):
+    missing = "gpu" if new_operation.__name__ == "cpu_only" else "cpu"
+    name = "triton" if missing == "gpu" else fastrec.backends()[0]
+    with running_on(name), pytest.raises(RuntimeError, match=f"has no {missing} kernel"):
+        getattr(torch.ops.fastrec, new_operation.__name__)(torch.ones(2), 2)
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ([("x", torch.Tensor), ("scale", complex)], "scale is a <class 'complex'>; expected"),
+        ([("scale", float), ("x", torch.Tensor)], "x follows an option"),
+    ],
+)
+def test_arguments_that_no_operator_can_take_are_refused(members, message):
+    with pytest.raises(TypeError, match=message):
+        count_tensors(typing.NamedTuple("Arguments", members))
+
+
+@every_entry
+def test_the_allocated_result_is_like_the_formulas(entry):
+    [operation] = [kind for kind in OPERATIONS if kind.name == entry.op]
+    inputs = entry.make()
+    args = operation.arguments_type(*entry.arguments(inputs))
+    allocated, computed = operation.allocate(None, args), entry.reference(*inputs)
+    assert (allocated.shape, allocated.dtype) == (computed.shape, computed.dtype)

@@ -155,3 +155,9 @@ def test_scoring_refuses_options_that_it_would_ignore(tmp_path):
 def test_an_option_and_its_alias_are_not_both_given():
     with pytest.raises(SettingError, match="lr is another name for learning_rate"):
         train("fm", learning_rate=0.1, lr=0.1)
+
+
+@pytest.mark.parametrize("name", ["overwrite", "resume", "bfloat16"])
+def test_a_word_is_not_taken_for_a_switch(name, tmp_path):
+    with pytest.raises(SettingError, match=f"{name} is 'no'; expected True or False"):
+        train("fm", out=tmp_path / "model", **{name: "no"})

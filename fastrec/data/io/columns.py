@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fastrec.data import DataError
 from fastrec.data.io.cells import column_key
 from fastrec.data.io.request import ReadRequest
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.data.options import listed_names
 
 MAX_COLUMNS = 2000
@@ -48,7 +48,7 @@ class ColumnSelector:
             if len(self._selected) > MAX_COLUMNS:
                 raise DataError(
                     f"{self._source_name} has over {MAX_COLUMNS:,} columns or fields, such as "
-                    f"{name[:80]!r}; {option('ignore')} leaves out a column or a whole object"
+                    f"{name[:80]!r}; {spell_option('ignore')} leaves out a column or a whole object"
                 )
         return positions
 

@@ -13,7 +13,7 @@ from fastrec.data.io.cells import Block, Cells, DeclaredType, column_key
 from fastrec.data.io.columns import key_and_parents
 from fastrec.data.io.request import ReadRequest
 from fastrec.data.io.source import Source
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.data.utils.arrays import checksum, first_true, from_buffers, to_buffers
 from fastrec.data.utils.spill import SpillFile
 from fastrec.data.utils.threads import thread_map
@@ -80,7 +80,7 @@ class Dataset:
         """Returns the key of the column that an option names, or raises if there is none."""
         if column_key(name) not in self.names:
             raise DataError(
-                f"{self.name} has no column {name!r} for {option(option_name)}. "
+                f"{self.name} has no column {name!r} for {spell_option(option_name)}. "
                 f"{self.columns_hint()}"
             )
         return column_key(name)
@@ -138,7 +138,7 @@ class Dataset:
         """Lists the columns, for an error about one that is missing."""
         hint = f"Its columns are: {', '.join(self.names.values())[:400]}"
         if self.source.has_header_line:
-            hint += f". If that line is no header, name the columns with {option('columns')}"
+            hint += f". If that line is no header, name the columns with {spell_option('columns')}"
         return hint
 
     def row_error(self, block: int, row: int | np.integer, problem: str) -> DataError:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from fastrec.data import DataError
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 
 CHUNK_CHARS = 1 << 24
 MAX_LINE_CHARS = 1 << 24
@@ -101,8 +101,8 @@ def open_text(path: Path, file: IO[bytes], encoding: str | None) -> Iterator[Tex
     """Decodes `file`, and turns a decoding error within the `with` block into a `DataError`."""
     encoding = encoding or "UTF-8"
     wrong_encoding = DataError(
-        f"{path} is not text in {encoding}; name its encoding with {option('encoding')}, such as "
-        "cp1252 or utf-16"
+        f"{path} is not text in {encoding}; name its encoding with {spell_option('encoding')}, "
+        "such as cp1252 or utf-16"
     )
     try:
         text = TextReader(path, io.TextIOWrapper(file, encoding=encoding))

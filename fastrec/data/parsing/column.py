@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from fastrec.data.io.cells import FLOAT_TYPES, MISSING_TOKENS, NUMBER_TYPES, Cells
 from fastrec.data.io.dataset import Dataset
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.data.parsing import categories, lists, numbers, times
 from fastrec.data.parsing.rules import ParseRules
 from fastrec.data.utils.arrays import first_true
@@ -213,30 +213,32 @@ def _clear_missing(keys: pa.Array, is_missing: np.ndarray) -> pa.Array:
 def ambiguous_date_reason() -> str:
     return (
         "the order of day and month is ambiguous. Name it with "
-        f"{option('date_order', 'dmy')} or {option('date_order', 'mdy')}"
+        f"{spell_option('date_order', 'dmy')} or {spell_option('date_order', 'mdy')}"
     )
 
 
 def _ambiguous_number_reason() -> str:
     return (
         "the mark may be a decimal mark or a thousands separator. Name the file's decimal mark "
-        f"with {option('decimal', '.')} or {option('decimal', ',')}"
+        f"with {spell_option('decimal', '.')} or {spell_option('decimal', ',')}"
     )
 
 
 def _assumed_decimal_reason() -> str:
     return (
         "training had only numbers like 8.123, and took the point for a decimal point. If it was, "
-        f"give {option('decimal', '.')}; if not, train again with {option('decimal', ',')}"
+        f"give {spell_option('decimal', '.')}; if not, train again with "
+        f"{spell_option('decimal', ',')}"
     )
 
 
 def _rounded_id_reason() -> str:
     return (
         "a float has rounded this id. Save the column as text or integers (in training, "
-        f"{option('numeric')} reads it as amounts)"
+        f"{spell_option('numeric')} reads it as amounts)"
     )
 
 
 def _categorical_hint() -> str:
-    return f" (in training, {option('categorical')} or {option('multi')} reads a column as text)"
+    options = f"{spell_option('categorical')} or {spell_option('multi')}"
+    return f" (in training, {options} reads a column as text)"

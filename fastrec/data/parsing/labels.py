@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from fastrec.data import DataError
 from fastrec.data.io.cells import Cells
 from fastrec.data.io.dataset import Dataset
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.data.parsing import categories, numbers
 from fastrec.data.parsing.column import ColumnParser
 from fastrec.data.parsing.rules import Label
@@ -36,7 +36,7 @@ def parse_targets(dataset: Dataset, column: str, label: Label) -> np.ndarray:
             is_invalid = ~(np.abs(values) < MAX_RATING)
             reason = "expected a number like 4.5"
             if parser.parse_numbers(cells).ambiguous.any():
-                reason += f", or else the file's decimal mark in {option('decimal')}"
+                reason += f", or else the file's decimal mark in {spell_option('decimal')}"
         else:
             written = label_numbers(parser, cells)
             negatives = written[np.isin(written, (0, -1))]
@@ -46,7 +46,7 @@ def parse_targets(dataset: Dataset, column: str, label: Label) -> np.ndarray:
             is_invalid = (written != 1) & (written != no_click)
             reason = (
                 "expected 0 or 1, or else -1 or 1 (in training, other numbers need "
-                f"{option('task', 'ratings')}, and other names {option('positive')})"
+                f"{spell_option('task', 'ratings')}, and other names {spell_option('positive')})"
             )
         dataset.reject_invalid(block, column, cells, is_invalid, reason)
         targets[rows] = values[cells.codes]

@@ -10,7 +10,7 @@ from fastrec.data import DataError
 from fastrec.data.io.cells import Cells, column_key
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.io.request import ReadRequest
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.data.options import FileOptions
 from fastrec.data.parsing.categories import normalise_as_version_1
 from fastrec.data.parsing.labels import parse_targets
@@ -72,7 +72,9 @@ def find_columns(
         if present:
             keys[role] = present[0]
         elif role not in optional:
-            hint = "" if optional else f"; name it with {option(role)}"  # an option of training
+            hint = (
+                "" if optional else f"; name it with {spell_option(role)}"
+            )  # an option of training
             raise DataError(
                 f"{dataset.name} has no {role} column called {' or '.join(names)}{hint}. "
                 f"{dataset.columns_hint()}"

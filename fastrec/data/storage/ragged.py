@@ -46,7 +46,7 @@ class RaggedRows:
         """Returns the model's arguments for these rows, with every field at its full width."""
         return self._pad(np.arange(*index.indices(len(self))), self.widths)
 
-    def run(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
+    def call_model(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
         """Calls the model on each length bucket of a batch, and returns the outputs in order."""
         rows = np.arange(*index.indices(len(self)))
         buckets, outputs = [], []

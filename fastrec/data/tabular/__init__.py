@@ -10,7 +10,7 @@ It runs one sub-package for each stage. No stage imports another; `prepare` pass
 
 The other modules are what the stages share, or return:
 
-- `fields`: the `Encoding` that the stages build up, and that a saved model holds.
+- `fields`: the `FeatureEncoding` that the stages build up, and that a saved model holds.
 - `labelled`: the result of the read stage.
 - `ids`: the id of a value, by bucket or by vocabulary lookup.
 - `check`: whether a dataset has the columns that an encoding needs.

@@ -2,10 +2,10 @@
 
 from fastrec.data import DataError
 from fastrec.data.io.dataset import Dataset
-from fastrec.data.tabular.fields import Encoding
+from fastrec.data.tabular.fields import FeatureEncoding
 
 
-def check_columns(dataset: Dataset, encoding: Encoding) -> None:
+def check_columns(dataset: Dataset, encoding: FeatureEncoding) -> None:
     """Raises if the dataset has another format than the model needs, or lacks its columns."""
     if dataset.source.format != encoding.source_format:
         raise DataError(

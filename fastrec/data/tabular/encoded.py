@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastrec.data.rows import RowSource
-from fastrec.data.tabular.fields import Encoding
+from fastrec.data.tabular.fields import FeatureEncoding
 
 MIN_REPORTED_OVERLAP = 0.01  # the user is told of a train/test overlap of at least this share
 
@@ -32,7 +32,7 @@ class EncodedData:
     """Encoded training, validation and test rows, with clicks or ratings as their targets."""
 
     description: str
-    encoding: Encoding
+    encoding: FeatureEncoding
     train: RowSource
     validation: RowSource
     test: RowSource

@@ -1,4 +1,4 @@
-"""The `Encoding`: how columns become ids and targets. It is the part of the data a model saves.
+"""The `FeatureEncoding`: how columns become ids and targets. A model saves it with its weights.
 
 A column gives one or more fields, and each field has its own range of ids, in this order:
 
@@ -19,8 +19,8 @@ import numpy as np
 from fastrec.data.parsing.rules import Label, ParseRules
 from fastrec.data.utils.arrays import from_buffers
 
-# A value that training saw just once also gets the out-of-vocabulary id, as it would but for its
-# own row. That id's embedding is thus trained on cases like those that it meets in scoring.
+# A value that occurs just once in training also maps to the out-of-vocabulary id. That id's
+# embedding is thus trained, and on cases like those that it meets in scoring.
 OOV_ID = 0
 RARE_ID = 1  # a value seen at least twice, but fewer than `min_count` times
 MISSING_ID = 2
@@ -61,14 +61,14 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class Field:
-    """One range of ids, made from one column."""
+    """One range of ids, made from one column. Unless it is `pooled`, it is a field of the model."""
 
     column: str
     kind: FieldKind
-    reading: ParseRules = field(default_factory=ParseRules)
+    reading: ParseRules = field(default_factory=ParseRules)  # how its cells are parsed
     edges: list[float] = field(default_factory=list)  # the boundaries of the quantile buckets
     position: int | None = None  # its index in a vector column, which has a field for each number
-    pooled: bool = False  # shares the model's last field with other columns that are mostly empty
+    pooled: bool = False  # is merged with other mostly empty columns into the model's last field
     # Has no frequent value yet. Its values are counted, but it always gives `MISSING_ID`.
     dormant: bool = False
     per_second: int = 1  # how many of the column's units make a second, for an hour or weekday
@@ -118,7 +118,7 @@ def group_by_column(fields: Iterable[Field]) -> list[list[Field]]:
 
 
 @dataclass(frozen=True)
-class Encoding:
+class FeatureEncoding:
     """The label and the fields.
 
     The model has a field for each of `fields`, except that the pooled ones, which come last, share
@@ -175,7 +175,7 @@ class Encoding:
         return vars(self) | nested, arrays
 
     @classmethod
-    def restored(cls, config: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Encoding":
+    def restored(cls, config: dict[str, Any], arrays: dict[str, np.ndarray]) -> "FeatureEncoding":
         """Rebuilds an encoding from what `stored` returned."""
 
         def with_rules(settings: dict[str, Any]) -> dict[str, Any]:

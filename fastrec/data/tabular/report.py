@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastrec.data.io.dataset import Dataset
-from fastrec.data.messages import option, plural
+from fastrec.data.messages import plural, spell_option
 from fastrec.data.split import TEST, TRAINING, VALIDATION
 from fastrec.data.tabular.encode import EncodedSplit
 from fastrec.data.tabular.encode.overlap import find_overlap
@@ -15,7 +15,7 @@ from fastrec.data.tabular.fields import (
     CYCLE_LENGTHS,
     FIRST_VALUE_ID,
     RARE_ID,
-    Encoding,
+    FeatureEncoding,
     Field,
     group_by_column,
 )
@@ -26,7 +26,7 @@ HIGH_OOV_RATE = 0.2
 
 def summarise(
     data: LabelledData,
-    encoding: Encoding,
+    encoding: FeatureEncoding,
     splits: list[EncodedSplit],
     previous_ids: list[np.ndarray],
     is_new: bool,
@@ -61,7 +61,7 @@ def summarise(
     )
 
 
-def source_notes(dataset: Dataset, encoding: Encoding) -> list[str]:
+def source_notes(dataset: Dataset, encoding: FeatureEncoding) -> list[str]:
     """Returns the readers' notes, and one on any libFM fields that the model does not have."""
     notes = list(dataset.source.notes)
     if dataset.source.is_sparse:
@@ -73,7 +73,9 @@ def source_notes(dataset: Dataset, encoding: Encoding) -> list[str]:
     return notes
 
 
-def high_oov_rates(dataset: Dataset, split: EncodedSplit, encoding: Encoding) -> dict[str, float]:
+def high_oov_rates(
+    dataset: Dataset, split: EncodedSplit, encoding: FeatureEncoding
+) -> dict[str, float]:
     """Returns the out-of-vocabulary rate of each column in which it is high, by the column's name.
 
     New counts are to be expected, and fall back to their buckets. So a column of whole numbers is
@@ -98,10 +100,14 @@ def oov_notes(rows_name: str, rates: dict[str, float]) -> list[str]:
     return [f"{rows_name}: many values are unseen in training: {listing[:1000]}"]
 
 
-def _describe_columns(data: LabelledData, encoding: Encoding) -> dict[str, str]:
+def _describe_columns(data: LabelledData, encoding: FeatureEncoding) -> dict[str, str]:
     """Describes how each column was treated, by its name as written."""
     names = data.dataset.names
-    hint = "" if data.is_label_named else f" (chosen by its name; {option('label')} names another)"
+    hint = (
+        ""
+        if data.is_label_named
+        else f" (chosen by its name; {spell_option('label')} names another)"
+    )
     described = {data.label_column: f"the label: {encoding.label.task}{hint}"}
     for fields in group_by_column(encoding.fields):
         described[fields[0].column] = _describe_column(fields)

@@ -15,8 +15,8 @@ from fastrec.ops._core.torch_compat import fast_apply
 class AutogradRule:
     """Saves what the backward pass needs, and hands each gradient to its argument.
 
-    The one rule is installed twice. Plain calls use it as an `autograd.Function`, through `apply`,
-    which costs a fraction of the rule that `register` gives to `torch.library` for all other calls.
+    The one rule is installed twice. Calls that skip the dispatcher use it as an autograd function,
+    through `apply`. That costs a fraction of the rule that `register` gives to `torch.library`.
     """
 
     def __init__(

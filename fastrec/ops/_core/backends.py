@@ -35,13 +35,16 @@ class Backends:
 
     @functools.cached_property
     def cpu(self) -> ModuleType:
-        return importlib.import_module(f"{self.package}.cpu")
+        return self._import("cpu", exists=self.has_cpu)
 
     @functools.cached_property
     def gpu(self) -> ModuleType:
-        if not self.has_gpu:  # Only a direct call of a registered operator gets this far.
-            raise RuntimeError(f"{self.package} has no GPU kernel; call its function instead")
-        return importlib.import_module(f"{self.package}.gpu")
+        return self._import("gpu", exists=self.has_gpu)
+
+    def _import(self, name: str, exists: bool) -> ModuleType:
+        if not exists:  # Only a direct call of a registered operator gets this far.
+            raise RuntimeError(f"{self.package} has no {name} kernel; call its function instead")
+        return importlib.import_module(f"{self.package}.{name}")
 
     def has_kernel(self, tensor: Tensor) -> bool:
         """Whether a kernel serves a call on tensors of this one's device and dtype."""

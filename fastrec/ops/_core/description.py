@@ -52,7 +52,7 @@ class Description:
         raise NotImplementedError
 
     def allocate(self, args: Any) -> Tensor:
-        """Returns an uninitialised result."""
+        """Returns an uninitialised result, for the kernels to fill in."""
         raise NotImplementedError
 
     def allocate_intermediates(self, args: Any) -> tuple[Tensor, ...]:
@@ -72,7 +72,10 @@ class Description:
         return self.arguments_type(*[getattr(saved, name) for name in self.arguments_type._fields])
 
     def check_saved(self, grad_out: Tensor, saved: Any) -> None:
-        """Raises unless a forward pass could have led to these tensors."""
+        """Raises unless a forward pass could have led to these tensors.
+
+        The registered backward operator calls this before Triton's kernels, which check nothing.
+        """
         args = self.forward_arguments(saved)
         self.check(args)
         out = self.allocate(args)
@@ -83,7 +86,7 @@ class Description:
                 expect_like(f"{self.name}_backward", name, given, wanted)
 
     def formula(self, args: Any) -> Tensor:
-        """Runs `reference` as the kernels compute: with float32 sums, whatever autocast says."""
+        """Wraps `reference` so that it computes as the kernels do: float32 sums, no autocast."""
         like = getattr(args, self.dtype_from)
         widened = [x.to(accumulation_dtype(x)) if is_float_tensor(x) else x for x in args]
         with no_autocast(like.device.type):

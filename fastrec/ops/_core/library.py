@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fastrec.ops._core.backends import uses_cpp
 from fastrec.ops._core.description import Description, Gradients
-from fastrec.ops._core.plain_tensors import is_plain_call
+from fastrec.ops._core.fast_path import can_skip_dispatcher
 
 LIBRARY = torch.library.Library("fastrec", "DEF")
 
@@ -32,7 +32,18 @@ _SCHEMA_TYPES: dict[Any, str] = {
 
 def _parameters(named_tuple: type) -> dict[str, str]:
     """Returns each member's name, with its type as an operator's schema writes it."""
-    return {name: _SCHEMA_TYPES[kind] for name, kind in typing.get_type_hints(named_tuple).items()}
+    parameters: dict[str, str] = {}
+    follows_option = False
+    for name, annotation in typing.get_type_hints(named_tuple).items():
+        member = f"{named_tuple.__module__}.{named_tuple.__name__}.{name}"
+        if annotation not in _SCHEMA_TYPES:
+            raise TypeError(f"{member} is a {annotation}; expected one of {list(_SCHEMA_TYPES)}")
+        parameters[name] = _SCHEMA_TYPES[annotation]
+        if not parameters[name].startswith("Tensor"):
+            follows_option = True
+        elif follows_option:
+            raise TypeError(f"{member} follows an option; expected the tensors first")
+    return parameters
 
 
 def count_tensors(named_tuple: type) -> int:
@@ -129,8 +140,8 @@ class BackwardOperator:
         self._result_count = result_count
 
     def __call__(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
-        """Launches the kernel, through torch's dispatcher only if the call is not plain."""
-        if is_plain_call((grad_out, *saved)):
+        """Launches the kernel, through torch's dispatcher only if the call needs it."""
+        if can_skip_dispatcher((grad_out, *saved)):
             return self._launch(grad_out, saved, needs)
         results = self.registered(grad_out, needs, *saved)
         if self._result_count == 1:

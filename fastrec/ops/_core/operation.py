@@ -1,6 +1,6 @@
 """The dispatch core, which sends each call of an operation to its formula or to a kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -10,8 +10,8 @@ from fastrec.ops._core.autocast import to_autocast_dtype
 from fastrec.ops._core.autograd import AutogradRule
 from fastrec.ops._core.backends import Backends, launch_on, uses_cpp
 from fastrec.ops._core.description import Description, Gradients
+from fastrec.ops._core.fast_path import cache_key
 from fastrec.ops._core.library import BackwardOperator, ForwardOperator
-from fastrec.ops._core.plain_tensors import cache_key
 from fastrec.ops._core.torch_compat import any_autocast_enabled, any_requires_grad
 
 MAX_CHECKED_CALLS = 512  # The cache is bounded because a batch size might never repeat.
@@ -30,10 +30,12 @@ class Operation(Description):
             allocate=self.allocate_gradients,
             launch=self.launch_backward,
         )
-        self._autograd = AutogradRule(self, self.backends, self.launch_forward, self.backward)
+        self._autograd = AutogradRule(
+            self, self.backends, self.launch_forward, self.kernel_backward
+        )
         self._autograd.register(self._forward_operator)
         self._no_intermediates = (None,) * len(self.intermediates)
-        self._checked_calls: set[tuple[Any, ...]] = set()
+        self._checked_calls: set[Hashable] = set()
 
     def __call__(self, args: Any) -> Tensor:
         """Computes the result for an `Arguments`, in one of three ways.
@@ -45,21 +47,23 @@ class Operation(Description):
         if self.autocast and any_autocast_enabled():
             args = self.cast_for_autocast(args)
 
-        # A plain call with the shapes, dtypes and options of an earlier one skips these steps.
         key = cache_key(args)
-        if key is None or key not in self._checked_calls:
+        needs_dispatcher = key is None
+        # A call with the shapes, dtypes and options of an earlier one goes straight to way 3.
+        if needs_dispatcher or key not in self._checked_calls:
             self.check(args)
             if not self.backends.has_kernel(getattr(args, self.dtype_from)):
-                return self.formula(args)
-            if key is None:
-                return self._forward_operator(args)
+                return self.formula(args)  # Way 1.
+            if needs_dispatcher:
+                return self._forward_operator(args)  # Way 2.
             if len(self._checked_calls) >= MAX_CHECKED_CALLS:
                 self._checked_calls.clear()
             self._checked_calls.add(key)
 
+        # Way 3.
         if torch.is_grad_enabled() and any_requires_grad(*args):
             return self._autograd.apply(*args)
-        return self.launch_forward(args, False)[0]
+        return self.launch_forward(args, for_backward=False)[0]
 
     def cast_for_autocast(self, args: Any) -> Any:
         """Returns the arguments with those named in `autocast` cast to autocast's dtype."""
@@ -82,8 +86,8 @@ class Operation(Description):
             launch_on(out, self.backends.gpu.forward, *(args + results))
         return results
 
-    def backward(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
-        """Returns the gradients that autograd receives from the kernels."""
+    def kernel_backward(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
+        """Returns the kernels' gradients. A subclass may change their shape or make them sparse."""
         return self._backward_operator(grad_out, saved, needs)
 
     def allocate_gradients(self, saved: Any, needs: Sequence[bool]) -> Gradients:

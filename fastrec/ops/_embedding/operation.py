@@ -20,9 +20,9 @@ from fastrec.ops._core.checks import (
     expect_tensor,
 )
 from fastrec.ops._core.description import Gradients
+from fastrec.ops._core.fast_path import can_skip_dispatcher
 from fastrec.ops._core.library import BackwardOperator
 from fastrec.ops._core.operation import Operation
-from fastrec.ops._core.plain_tensors import is_plain_call
 from fastrec.ops._embedding import row_gradients
 from fastrec.ops._embedding.fields import MODES, expect_valid_fields
 from fastrec.ops._embedding.row_gradients import RowGradients
@@ -107,10 +107,10 @@ class EmbeddingOperation(Operation):
             return dense
         return [None if gradient is None else gradient.to_sparse(1) for gradient in dense]
 
-    def backward(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
+    def kernel_backward(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
         if not saved.sparse:
-            return super().backward(grad_out, saved, needs)
-        if is_plain_call((grad_out, *saved)):
+            return super().kernel_backward(grad_out, saved, needs)
+        if can_skip_dispatcher((grad_out, *saved)):
             rows, values = self._launch_rows(grad_out, saved, needs)
         else:
             rows, *values = self._sparse_backward_operator.registered(grad_out, needs, *saved)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fastrec.ops._core.checks import accumulation_dtype
-from fastrec.ops._core.plain_tensors import values_are_readable
+from fastrec.ops._core.fast_path import values_are_readable
 from fastrec.ops._embedding.fields import EMPTY, Field, bad_id_message, fields_by_column
 
 

@@ -65,8 +65,8 @@ class _Opnn(Operation):
             return saved.f.new_empty(batch, 1, dim)
         return super().allocate_gradient(name, saved)
 
-    def backward(self, grad_out: Tensor, saved: Saved, needs: Sequence[bool]) -> Gradients:
-        grad_f, grad_weight = super().backward(grad_out, saved, needs)
+    def kernel_backward(self, grad_out: Tensor, saved: Saved, needs: Sequence[bool]) -> Gradients:
+        grad_f, grad_weight = super().kernel_backward(grad_out, saved, needs)
         return None if grad_f is None else grad_f.expand_as(saved.f), grad_weight
 
 

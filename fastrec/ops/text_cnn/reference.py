@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fastrec.ops._core.plain_tensors import values_are_readable
+from fastrec.ops._core.fast_path import values_are_readable
 
 
 def token_mask(tokens: Tensor, lengths: Tensor | None) -> Tensor:

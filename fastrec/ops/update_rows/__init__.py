@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fastrec.ops._core.backends import Backends, launch_on
-from fastrec.ops._core.plain_tensors import is_plain_call
+from fastrec.ops._core.fast_path import can_skip_dispatcher
 from fastrec.ops.update_rows import reference
 from fastrec.ops.update_rows.rule import Rule, States
 
@@ -16,8 +16,8 @@ _BACKENDS = Backends(__name__)
 
 
 def _launchers(*tensors: Tensor) -> ModuleType:
-    """The update has no registered operator, so a call that is not plain takes the formula."""
-    if _BACKENDS.has_kernel(tensors[0]) and is_plain_call(tensors):
+    """The update has no registered operator, so a call that needs one takes the formula."""
+    if _BACKENDS.has_kernel(tensors[0]) and can_skip_dispatcher(tensors):
         return _BACKENDS.launchers(tensors[0])
     return reference
 

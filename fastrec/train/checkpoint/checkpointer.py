@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fastrec.data import DataError
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.train.checkpoint import history, state
 from fastrec.train.checkpoint.manifest import ModelError
 from fastrec.train.checkpoint.ownership import CURVE, HISTORY
@@ -99,7 +99,7 @@ class Checkpointer:
             trainer.group.barrier()  # torchrun kills every process once one has exited
             raise Stopped(
                 f"stopped, and saved to {self._config.run.out}; continue with "
-                f"{option('resume', True)}"
+                f"{spell_option('resume', True)}"
             )
 
     def _files(self, trainer: Trainer) -> dict[str, Any]:

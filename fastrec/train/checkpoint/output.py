@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.train.checkpoint.ownership import is_among, model_files
 from fastrec.train.options import SettingError
 
@@ -60,7 +60,7 @@ class _Destination:
         return existing
 
     def _check_replaceable(self, file: os.stat_result) -> None:
-        advice = f"give {option('out')} another file"
+        advice = f"give {spell_option('out')} another file"
         if is_among(file, self.inputs):
             raise SettingError(f"{self.path} is the data to score; {advice}")
         # The target may also lie in the folder of another model, or in that model's checkpoint.
@@ -71,7 +71,7 @@ class _Destination:
         if not stat.S_ISREG(file.st_mode):
             raise SettingError(f"{self.path} exists, and is not a plain file; {advice}")
         if not self.overwrite:
-            raise SettingError(f"{self.path} exists; {option('overwrite', True)} replaces it")
+            raise SettingError(f"{self.path} exists; {spell_option('overwrite', True)} replaces it")
 
     def receive(self, temporary: Path) -> None:
         """Gives the target the content of `temporary`, atomically where that is possible."""

@@ -19,7 +19,7 @@ class RowMap(NamedTuple):
     """How a weight that has gained rows is initialised from the old one. Each member has an entry
     for each row of the new weight."""
 
-    source: Tensor  # the old row to copy; one past the old rows keeps its fresh initial value
+    source: Tensor  # the old row to copy; from the old row count on, a freshly initialised row
     is_old: Tensor  # whether the row is that old row itself, and so keeps its optimizer state
 
 
@@ -85,7 +85,8 @@ def _load_optimizer(trainer: Trainer, stored: Tensors, row_maps: Mapping[str, Ro
         name, _, key = stored_key.rpartition("/")
         if name in row_maps and value.dim():
             source, is_old = row_maps[name]
-            value = value[source * is_old].mul_(is_old[:, None])  # new rows read row 0, times 0
+            value = value[source.where(is_old, 0)]
+            value[~is_old] = 0  # A new row starts without optimizer state.
         elif row_maps:
             value = value.clone()  # one view would keep the whole file mapped in memory
         by_parameter.setdefault(name, {})[key] = value

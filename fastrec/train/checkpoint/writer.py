@@ -17,7 +17,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.train.checkpoint.lock import FolderInUse, FolderLock, remove_if_empty
 from fastrec.train.checkpoint.manifest import (
     MANIFEST,
@@ -61,8 +61,8 @@ class Writer:
             yield
         except FolderInUse:
             raise ModelError(
-                f"another run is using {self.path}; wait for it to end, or give {option('out')} "
-                "another folder"
+                f"another run is using {self.path}; wait for it to end, or give "
+                f"{spell_option('out')} another folder"
             ) from None
         except (OSError, SafetensorError) as error:
             has_model = os.path.exists(self.path / MANIFEST)
@@ -70,7 +70,7 @@ class Writer:
             raise ModelError(f"cannot save to {self.path}: {error}{kept}") from None
 
     def _check_ownership(self) -> None:
-        root, advice = self._lock.root, f"move it, or give {option('out')} another folder"
+        root, advice = self._lock.root, f"move it, or give {spell_option('out')} another folder"
         for name in TOP_LEVEL_FILES:
             if is_foreign(root / name):
                 raise ModelError(

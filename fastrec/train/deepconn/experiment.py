@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.data.reviews import Reviews
 from fastrec.data.reviews.corpus import Corpus
 from fastrec.data.reviews.vectors import random_vectors, read_vectors, train_vectors
@@ -78,8 +78,8 @@ class Experiment:
         model = build_with_memory_check(
             lambda: build_model(self.corpus, self.vectors, settings),
             torch.device(self.device),
-            hint=f"lower {option('filters')}, {option('window')}, {option('latent')} or "
-            f"{option('dim')}",
+            hint=f"lower {spell_option('filters')}, {spell_option('window')}, "
+            f"{spell_option('latent')} or {spell_option('dim')}",
             optimizer_states=OPTIMIZER_STATES,
         )
         return build_trainer(model, settings, self.seed)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastrec.data.messages import option, plural
+from fastrec.data.messages import plural, spell_option
 from fastrec.data.options import FileOptions, ReviewColumns
 from fastrec.data.reviews import Reviews, read_reviews
 from fastrec.data.reviews.library import Library
@@ -93,7 +93,9 @@ class ReviewModel:
     ) -> Reviews:
         files = FileOptions(**parse_options("scoring", FILE_OPTIONS, options))
         if files.list_separator is not None:
-            raise SettingError(f"{option('list_separator')} is for list columns; reviews have none")
+            raise SettingError(
+                f"{spell_option('list_separator')} is for list columns; reviews have none"
+            )
         reviews = as_reviews(
             data,
             columns,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fastrec.data.messages import option, plural
+from fastrec.data.messages import plural, spell_option
 from fastrec.data.options import FileOptions, ReviewColumns, SplitOptions, listed_names
 from fastrec.data.reviews import Reviews
 from fastrec.data.reviews.library import Library
@@ -72,7 +72,7 @@ class DeepConnTask:
         parts = inputs.reviews, inputs.validation, inputs.test
         return [None if part is None else _digest(part, version) for part in parts]
 
-    def trials(self, inputs: ReviewInputs, config: RunConfig) -> Iterator["DeepConnTrial"]:
+    def prepare_trials(self, inputs: ReviewInputs, config: RunConfig) -> Iterator["DeepConnTrial"]:
         variants, known = _variants(config), inputs.known
         for seed in _seeds(config):
             experiment = Experiment(
@@ -200,12 +200,13 @@ def _check_combination(config: RunConfig) -> None:
     trials = len(_variants(config)) * len(_seeds(config))
     if trials > 1 and (config.run.out is not None or config.checkpoint):
         raise SettingError(
-            f"{option('out')} and {option('start')} are for one model, not {option('seeds')} or "
-            f"{option('variant', 'all')}"
+            f"{spell_option('out')} and {spell_option('start')} are for one model, not "
+            f"{spell_option('seeds')} or {spell_option('variant', 'all')}"
         )
     if config.run.start and "vectors" in config.given:
         raise SettingError(
-            f"{option('vectors')} cannot replace those of the model that {option('start')} names"
+            f"{spell_option('vectors')} cannot replace those of the model that "
+            f"{spell_option('start')} names"
         )
 
 

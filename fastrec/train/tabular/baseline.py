@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fastrec import optim
 from fastrec.data.rows import RowSource
-from fastrec.data.tabular.fields import Encoding
+from fastrec.data.tabular.fields import FeatureEncoding
 from fastrec.nn import FieldEmbedding
 from fastrec.train.ema import EMA
 from fastrec.train.loop import Trainer
@@ -26,7 +26,7 @@ ROW_BUDGET = 8_000_000  # rows to train on, beyond the first two epochs
 class Linear(nn.Module):
     """A weight for each id, and a bias."""
 
-    def __init__(self, encoding: Encoding) -> None:
+    def __init__(self, encoding: FeatureEncoding) -> None:
         super().__init__()
         self.linear = FieldEmbedding(
             encoding.sizes, 1, widths=encoding.widths, mode=encoding.mode, sparse=True
@@ -41,7 +41,7 @@ class Linear(nn.Module):
 
 
 def fit_linear(
-    encoding: Encoding, train: RowSource, validation: RowSource, device: torch.device
+    encoding: FeatureEncoding, train: RowSource, validation: RowSource, device: torch.device
 ) -> Trainer:
     """Trains the linear baseline in this process alone, on streamed rows like any model.
 
@@ -67,7 +67,7 @@ def fit_linear(
 class Constant(nn.Module):
     """Always predicts the training labels' mean, and so needs no training rows."""
 
-    def __init__(self, encoding: Encoding) -> None:
+    def __init__(self, encoding: FeatureEncoding) -> None:
         super().__init__()
         self.bias = nn.Parameter(torch.tensor(initial_bias(encoding)))
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from fastrec import optim
-from fastrec.data.tabular.fields import Encoding
+from fastrec.data.tabular.fields import FeatureEncoding
 from fastrec.train.ema import EMA
 from fastrec.train.loop import Trainer
 from fastrec.train.objective import LogLoss, Objective, SquaredError
@@ -19,12 +19,12 @@ EMA_DECAY, EMA_UPDATES_PER_EPOCH = 0.9, 16
 ModelClass = Callable[..., nn.Module]
 
 
-def objective_for(encoding: Encoding) -> Objective:
+def objective_for(encoding: FeatureEncoding) -> Objective:
     label = encoding.label
     return LogLoss() if label.task == "clicks" else SquaredError(label.mean, label.spread)
 
 
-def initial_bias(encoding: Encoding) -> float:
+def initial_bias(encoding: FeatureEncoding) -> float:
     """Returns the output that predicts the training rows' click rate, or their mean rating."""
     label = encoding.label
     return math.log(label.mean / (1 - label.mean)) if label.task == "clicks" else 0.0
@@ -37,7 +37,7 @@ def architecture(settings: TabularSettings) -> dict[str, Any]:
 
 
 def build_model(
-    model_class: ModelClass, encoding: Encoding, settings: TabularSettings
+    model_class: ModelClass, encoding: FeatureEncoding, settings: TabularSettings
 ) -> nn.Module:
     """Calls the model's constructor. Nothing alters the model afterwards."""
     return model_class(
@@ -50,7 +50,9 @@ def build_model(
     )
 
 
-def build_trainer(model: nn.Module, encoding: Encoding, settings: TabularSettings) -> Trainer:
+def build_trainer(
+    model: nn.Module, encoding: FeatureEncoding, settings: TabularSettings
+) -> Trainer:
     """Uses Adam with decoupled weight decay, which leaves out the biases."""
     weights = [parameter for parameter in model.parameters() if parameter.dim() > 1]
     biases = [parameter for parameter in model.parameters() if parameter.dim() <= 1]

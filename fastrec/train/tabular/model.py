@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fastrec.data import DataError
 from fastrec.data.options import FileOptions
-from fastrec.data.tabular.fields import Encoding
+from fastrec.data.tabular.fields import FeatureEncoding
 from fastrec.train.callbacks import Watcher
 from fastrec.train.inference import eval_view, outputs_and_targets
 from fastrec.train.metrics import Scores
@@ -33,7 +33,7 @@ class TabularModel:
 
     kind: str
     settings: TabularSettings
-    encoding: Encoding
+    encoding: FeatureEncoding
     module: Any
     watcher: Watcher = field(default_factory=Watcher)
 

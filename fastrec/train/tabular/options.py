@@ -33,7 +33,7 @@ COLUMN_OPTIONS = (
         "min_count",
         int,
         "Values that occur less often in training share one id.",
-        automatic="10, or 2 in a column whose values have strong effects",
+        automatic="10, or 2 in a column whose values predict the label well",
         scope=Scope.TUNING,
         range=COUNT,
     ),

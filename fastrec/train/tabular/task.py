@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from fastrec.data.messages import option, plural
+from fastrec.data.messages import plural, spell_option
 from fastrec.data.options import ColumnOptions, FileOptions, SplitOptions
 from fastrec.data.synthetic import synthetic_clicks
 from fastrec.data.tabular.encoded import EncodedData
-from fastrec.data.tabular.fields import Encoding
+from fastrec.data.tabular.fields import FeatureEncoding
 from fastrec.nn import FieldEmbedding
 from fastrec.train.callbacks import Watcher
 from fastrec.train.checkpoint import Checkpoint
@@ -38,12 +38,12 @@ MIN_BATCH, MAX_BATCH = 256, 4096  # by default
 @dataclass(frozen=True)
 class TabularInputs:
     datasets: Sequence["Dataset | None"]  # in the order of `Sources`; empty for synthetic data
-    known: Encoding | None  # the checkpoint's
+    saved_encoding: FeatureEncoding | None  # the checkpoint's
 
 
 @dataclass(frozen=True)
 class TabularTask:
-    """Trains a model of fields of ids on clicks or ratings, as the labels are.
+    """Trains a model on fields of ids: a classifier for clicks, or a regressor for ratings.
 
     The model is `model_class(sizes, widths=, mode=, sparse=, initial_bias=)`, with a further
     keyword for each field that `settings_class` adds to `TabularSettings`. It keeps its ids'
@@ -58,9 +58,9 @@ class TabularTask:
         return (*FILE_OPTIONS, *COLUMN_OPTIONS, *SPLIT_OPTIONS, *options_of(self.settings_class))
 
     def read(self, sources: Sources, config: RunConfig) -> TabularInputs:
-        known = _stored_encoding(config.checkpoint) if config.checkpoint else None
+        saved_encoding = _stored_encoding(config.checkpoint) if config.checkpoint else None
         if sources.data is None:
-            return TabularInputs([], known)
+            return TabularInputs([], saved_encoding)
         from fastrec.data.tabular.prepare import read_datasets  # synthetic rows need no Arrow
 
         datasets = read_datasets(
@@ -68,14 +68,14 @@ class TabularTask:
             from_options(FileOptions, config.options),
             from_options(ColumnOptions, config.options),
             from_options(SplitOptions, config.options),
-            known,
+            saved_encoding,
         )
-        return TabularInputs(datasets, known)
+        return TabularInputs(datasets, saved_encoding)
 
     def fingerprint(self, inputs: TabularInputs, version: int) -> list[Any]:
         return [None if x is None else _digest(x, version) for x in inputs.datasets]
 
-    def trials(self, inputs: TabularInputs, config: RunConfig) -> list["TabularTrial"]:
+    def prepare_trials(self, inputs: TabularInputs, config: RunConfig) -> list["TabularTrial"]:
         seed = config.options["seed"]
         if inputs.datasets:
             from fastrec.data.tabular.prepare import prepare  # synthetic rows need no Arrow
@@ -85,15 +85,15 @@ class TabularTask:
                 from_options(ColumnOptions, config.options),
                 from_options(SplitOptions, config.options),
                 seed,
-                known=inputs.known,
-                online=config.is_update,
-                learn=not config.resumes,
+                saved_encoding=inputs.saved_encoding,
+                is_update=config.is_update,
+                resumes=config.resumes,
             )
         else:
             data = synthetic_clicks(seed=seed)
         old_sizes = None
-        if inputs.known and config.warm_starts:
-            old_sizes = [field.size for field in inputs.known.fields]
+        if inputs.saved_encoding and config.warm_starts:
+            old_sizes = [field.size for field in inputs.saved_encoding.fields]
         return [TabularTrial(self, data, seed, old_sizes)]
 
     def merge_reports(self, reports: Sequence[Report]) -> Report:
@@ -139,13 +139,13 @@ class TabularTrial:
         model = build_with_memory_check(
             lambda: build_model(self.task.model_class, encoding, settings),
             config.device,
-            hint=f"lower {option('dim')} or {option('hidden')}, raise {option('min_count')}, or "
-            f"leave columns out with {option('ignore')}",
+            hint=f"lower {spell_option('dim')} or {spell_option('hidden')}, raise "
+            f"{spell_option('min_count')}, or leave columns out with {spell_option('ignore')}",
         )
         return build_trainer(model, encoding, settings)
 
     def row_maps(self, model: nn.Module, old_weights: Tensors) -> dict[str, RowMap]:
-        """Starts each id as the one that its values had before, so that no score changes."""
+        """Copies each new id's row from the id that its value mapped to, so no score changes."""
         assert self.old_sizes is not None
         old_ids = self.data.previous_ids  # by field, for each present id
         old_offsets = np.cumsum([0, *self.old_sizes[:-1]])
@@ -201,10 +201,10 @@ def default_batch_size(rows: int) -> int:
     return min(MAX_BATCH, max(MIN_BATCH, 1 << (rows // 1000).bit_length()))
 
 
-def _stored_encoding(checkpoint: Checkpoint) -> Encoding:
+def _stored_encoding(checkpoint: Checkpoint) -> FeatureEncoding:
     with checkpoint.reporting_damage():
         arrays = {name: tensor.numpy() for name, tensor in checkpoint.files["vocabulary"].items()}
-        return Encoding.restored(checkpoint.config["encoding"], arrays)
+        return FeatureEncoding.restored(checkpoint.config["encoding"], arrays)
 
 
 def _digest(dataset: "Dataset", version: int) -> Any:

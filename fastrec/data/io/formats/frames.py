@@ -10,7 +10,7 @@ from fastrec.data import DataError
 from fastrec.data.io.cells import block_slices
 from fastrec.data.io.request import ReadRequest
 from fastrec.data.io.typed import TypedBatch, TypedColumn, records_to_columns
-from fastrec.data.messages import option, plural
+from fastrec.data.messages import plural, spell_option
 
 
 def read_frame(data: Any, source_name: str, request: ReadRequest) -> Iterator[TypedBatch]:
@@ -75,7 +75,7 @@ def _array_columns(data: Any, source_name: str, request: ReadRequest) -> list[tu
     given, width = request.given_names, array.shape[1]
     if given and len(given) != width:
         raise DataError(
-            f"{source_name} has {plural(width, 'column')}, but {option('columns')} names "
+            f"{source_name} has {plural(width, 'column')}, but {spell_option('columns')} names "
             f"{len(given)}"
         )
     for names in [given] if given else request.remembered_names:

@@ -13,12 +13,14 @@ from fastrec.data.tabular.encode import overlap
 from fastrec.data.tabular.encode.entries import Entries, encode_column
 from fastrec.data.tabular.encode.layout import measure_layout
 from fastrec.data.tabular.encode.writer import EncodedBlock, EncodedSplit, SplitWriter
-from fastrec.data.tabular.fields import Encoding, group_by_column
+from fastrec.data.tabular.fields import FeatureEncoding, group_by_column
 from fastrec.data.tabular.labelled import LabelledData
 from fastrec.data.utils.threads import prefetch, release_memory, thread_map
 
 
-def encode_splits(data: LabelledData, encoding: Encoding) -> tuple[Encoding, list[EncodedSplit]]:
+def encode_splits(
+    data: LabelledData, encoding: FeatureEncoding
+) -> tuple[FeatureEncoding, list[EncodedSplit]]:
     """Returns the encoding with its fields' widths, and the training, validation and test rows."""
     for dataset in data.held_out.values():
         check_columns(dataset, encoding)
@@ -37,7 +39,7 @@ def encode_splits(data: LabelledData, encoding: Encoding) -> tuple[Encoding, lis
 
 
 def encode_dataset(
-    dataset: Dataset, encoding: Encoding, targets: np.ndarray | None
+    dataset: Dataset, encoding: FeatureEncoding, targets: np.ndarray | None
 ) -> EncodedSplit:
     """Encodes all rows of a dataset, in order. Without `targets`, they are zeros."""
     writer = SplitWriter(encoding, measure_layout([dataset], encoding), split_count=1)
@@ -48,7 +50,7 @@ def encode_dataset(
 
 
 def _encode_blocks(
-    dataset: Dataset, encoding: Encoding, with_hashes: bool
+    dataset: Dataset, encoding: FeatureEncoding, with_hashes: bool
 ) -> Iterator[tuple[slice, EncodedBlock]]:
     """Yields each block's rows and ids. Its columns are encoded in parallel, a block ahead."""
     columns = group_by_column(encoding.fields)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.parsing.column import ColumnParser
-from fastrec.data.tabular.fields import Encoding, Field
+from fastrec.data.tabular.fields import FeatureEncoding, Field
 from fastrec.data.utils.arrays import first_true
 
 MAX_ROW_ENTRIES = 4096  # in all the lists of one row
@@ -22,7 +22,7 @@ class RowLayout:
     is_ragged: bool  # whether to store CSR offsets and entries, and not a padded matrix
 
 
-def measure_layout(datasets: Sequence[Dataset], encoding: Encoding) -> RowLayout:
+def measure_layout(datasets: Sequence[Dataset], encoding: FeatureEncoding) -> RowLayout:
     """Returns a layout that fits all rows, and is at least as wide as the encoding's."""
     model_fields = [[field] for field in encoding.fields if not field.pooled]
     pooled = [field for field in encoding.fields if field.pooled]

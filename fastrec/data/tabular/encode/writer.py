@@ -11,7 +11,7 @@ from fastrec.data.storage.ragged import RaggedFileRows
 from fastrec.data.tabular.encode.entries import Entries
 from fastrec.data.tabular.encode.layout import RowLayout
 from fastrec.data.tabular.encode.overlap import RowHashes
-from fastrec.data.tabular.fields import MISSING_ID, Encoding
+from fastrec.data.tabular.fields import MISSING_ID, FeatureEncoding
 from fastrec.data.utils.arrays import positions_in_row
 
 StoredRows = PaddedFileRows | RaggedFileRows
@@ -36,7 +36,7 @@ class EncodedSplit:
 class SplitWriter:
     """Appends encoded blocks to `splits`."""
 
-    def __init__(self, encoding: Encoding, layout: RowLayout, split_count: int) -> None:
+    def __init__(self, encoding: FeatureEncoding, layout: RowLayout, split_count: int) -> None:
         self._encoding, self._layout = encoding, layout
         self.splits = [self._new_split() for _ in range(split_count)]
 

@@ -13,7 +13,7 @@ from fastrec.data.io.request import ReadRequest
 from fastrec.data.options import ColumnOptions, FileOptions, SplitOptions
 from fastrec.data.parsing.labels import parse_targets
 from fastrec.data.tabular.check import check_columns
-from fastrec.data.tabular.fields import Encoding
+from fastrec.data.tabular.fields import FeatureEncoding
 from fastrec.data.tabular.read.labels import USUAL_LABEL_NAMES
 
 
@@ -22,15 +22,15 @@ def read_datasets(
     files: FileOptions,
     options: ColumnOptions,
     split: SplitOptions,
-    known: Encoding | None,
+    saved_encoding: FeatureEncoding | None,
 ) -> list[Dataset | None]:
     """Reads the data to split, the validation data and the test data. The last two may be None."""
-    if known is None:
+    if saved_encoding is None:
         labels = USUAL_LABEL_NAMES if options.label is None else [column_key(options.label)]
         request = ReadRequest(labels, files, ignored=options.ignore, label=labels[0])
     else:
-        request = _request_for_model(known, files, options.label)
-        if known.nested_as_text:  # the checksum of format version 1 covers every column
+        request = _request_for_model(saved_encoding, files, options.label)
+        if saved_encoding.nested_as_text:  # the checksum of format version 1 covers every column
             request = dataclasses.replace(request, only_expected=False)
     if split.time:
         request = dataclasses.replace(request, expected=[*request.expected, column_key(split.time)])
@@ -48,7 +48,7 @@ def read_datasets(
 
 
 def read_for_scoring(
-    data: Any, files: FileOptions, encoding: Encoding, label: str | None
+    data: Any, files: FileOptions, encoding: FeatureEncoding, label: str | None
 ) -> tuple[Dataset, np.ndarray | None]:
     """Reads the columns that the model uses. Also returns the targets, if a `label` is named."""
     request = _request_for_model(encoding, files, label)
@@ -65,7 +65,9 @@ def read_for_scoring(
     return dataset, parse_targets(dataset, dataset.require_column(label, "label"), encoding.label)
 
 
-def _request_for_model(encoding: Encoding, files: FileOptions, label: str | None) -> ReadRequest:
+def _request_for_model(
+    encoding: FeatureEncoding, files: FileOptions, label: str | None
+) -> ReadRequest:
     """Asks for a trained model's columns and label, to be read as they were in training."""
     label = encoding.label.column if label is None else column_key(label)
     features = {field.column for field in encoding.fields}

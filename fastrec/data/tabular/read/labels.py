@@ -9,7 +9,7 @@ import pyarrow as pa
 from fastrec.data import DataError
 from fastrec.data.io.cells import Cells
 from fastrec.data.io.dataset import Dataset
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.data.options import ColumnOptions
 from fastrec.data.parsing.column import ColumnParser
 from fastrec.data.parsing.labels import class_names, label_numbers
@@ -36,7 +36,7 @@ def find_label_column(dataset: Dataset, name: str | None) -> str:
     else:
         problem = f"none of {', '.join(USUAL_LABEL_NAMES)}"
     raise DataError(
-        f"{dataset.name} has {problem}; name the label with {option('label')}. "
+        f"{dataset.name} has {problem}; name the label with {spell_option('label')}. "
         f"{dataset.columns_hint()}"
     )
 
@@ -49,7 +49,9 @@ def infer_label(dataset: Dataset, column: str, options: ColumnOptions) -> Label:
     label = dataclasses.replace(label, reading=rules)
     if options.positive is not None:
         if options.task == "ratings":
-            raise DataError(f"{option('positive')} is for clicks, not {option('task', 'ratings')}")
+            raise DataError(
+                f"{spell_option('positive')} is for clicks, not {spell_option('task', 'ratings')}"
+            )
         classes = _find_classes(dataset, column, str(options.positive))
         return dataclasses.replace(label, classes=classes)
     counts = np.where(is_empty(sample.texts), 0, sample.text_counts())
@@ -72,7 +74,7 @@ def _reject_two_unusual_classes(dataset: Dataset, column: str, sample: Cells) ->
         both = " and ".join(repr(written.get(name, name)) for name in sorted(names))
         raise DataError(
             f"{dataset.name} has the labels {both}; name the one that is a click with "
-            f"{option('positive')}"
+            f"{spell_option('positive')}"
         )
 
 
@@ -82,8 +84,8 @@ def _find_classes(dataset: Dataset, column: str, positive: str) -> list[str]:
     click = class_names(pa.array([positive.strip()], pa.large_string()))[0].as_py()
     if click not in names:
         raise DataError(
-            f"{dataset.name} has no label {positive!r} for {option('positive')}. Its labels are: "
-            f"{', '.join(names)[:400]}"
+            f"{dataset.name} has no label {positive!r} for {spell_option('positive')}. Its labels "
+            f"are: {', '.join(names)[:400]}"
         )
     names.remove(click)
     return [names[0] if names else click, click]

@@ -19,7 +19,7 @@ from fastrec.data.split import (
     assign_splits,
     resolve_split,
 )
-from fastrec.data.tabular.fields import Encoding
+from fastrec.data.tabular.fields import FeatureEncoding
 from fastrec.data.tabular.labelled import LabelledData
 from fastrec.data.tabular.presets import preset_roles
 from fastrec.data.tabular.read.labels import find_label_column, infer_label
@@ -32,10 +32,10 @@ def label_and_split(
     options: ColumnOptions,
     split: SplitOptions,
     seed: int,
-    known: Encoding | None,
+    saved_encoding: FeatureEncoding | None,
     *,
-    online: bool,
-    learn: bool,
+    is_update: bool,
+    resumes: bool,
 ) -> LabelledData:
     """Parses the targets, and splits the first dataset. The arguments are those of `prepare`."""
     dataset, validation, test = datasets
@@ -43,15 +43,17 @@ def label_and_split(
     given = {VALIDATION: validation, TEST: test}
     held_out = {number: other for number, other in given.items() if other is not None}
 
-    label_name = known.label.column if known and options.label is None else options.label
+    label_name = (
+        saved_encoding.label.column if saved_encoding and options.label is None else options.label
+    )
     label_column = find_label_column(dataset, label_name)
-    label = known.label if known else infer_label(dataset, label_column, options)
+    label = saved_encoding.label if saved_encoding else infer_label(dataset, label_column, options)
     targets = parse_targets(dataset, dataset.require_column(label_column, "label"), label)
 
-    is_small_update = online and len(dataset) < SMALL_DATASET_ROWS
+    is_small_update = is_update and len(dataset) < SMALL_DATASET_ROWS
     default = SplitOptions(
         "end" if preset_roles(dataset) else "random",  # Criteo's and Avazu's logs are in time order
-        test_share=0 if online else TEST_SHARE,
+        test_share=0 if is_update else TEST_SHARE,
         validation_share=0 if is_small_update else VALIDATION_SHARE,
     )
     split = resolve_split(
@@ -64,7 +66,7 @@ def label_and_split(
     is_training = splits == TRAINING
     if not is_training.any():
         raise DataError(f"{dataset.name}: the split leaves no rows to train on")
-    if label.task == "clicks" and learn and not is_small_update:
+    if label.task == "clicks" and not resumes and not is_small_update:
         _check_both_classes(dataset, targets, is_training)
     return LabelledData(
         dataset=dataset,

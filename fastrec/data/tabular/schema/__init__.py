@@ -1,6 +1,6 @@
 """Stage 2, schema: decides which fields each column gives, from a sample of the training rows.
 
-`infer` runs these steps. Its result is an `Encoding` whose vocabularies are still empty.
+`infer` runs these steps. Its result is a `FeatureEncoding` whose vocabularies are still empty.
 
 1. `roles` collects the column types that options, a header or a preset declare.
 2. `column_types` infers any other column's type from its `profile`.

@@ -8,7 +8,7 @@ import numpy as np
 from fastrec.data import DataError
 from fastrec.data.io.cells import MISSING_TOKENS, Cells
 from fastrec.data.io.dataset import Dataset
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.data.parsing import categories, lists, numbers
 from fastrec.data.parsing.column import ColumnParser
 from fastrec.data.parsing.rules import ParseRules
@@ -107,5 +107,5 @@ def _infer_list_separator(
     problem = f"both {' and '.join(map(repr, candidates))}" if candidates else "no usual separator"
     raise DataError(
         f"{dataset.name}: the lists in the column {dataset.names[key]!r} have {problem}; name "
-        f"their separator with {option('list_separator')}"
+        f"their separator with {spell_option('list_separator')}"
     )

@@ -10,7 +10,7 @@ from fastrec.data.options import ColumnOptions, listed_names
 from fastrec.data.parsing.rules import Label
 from fastrec.data.parsing.sample import gather_cells, sample_rows
 from fastrec.data.tabular.check import check_columns
-from fastrec.data.tabular.fields import Encoding, Field
+from fastrec.data.tabular.fields import FeatureEncoding, Field
 from fastrec.data.tabular.labelled import LabelledData
 from fastrec.data.tabular.schema.column_types import infer_column
 from fastrec.data.tabular.schema.roles import UNUSED_ROLES, declared_roles
@@ -21,7 +21,7 @@ CATEGORICAL_SAMPLE_ROWS = 30_000  # a declared categorical column has no buckets
 MAX_SPARSE_COLUMNS, SPARSE_FILL_RATE = 100, 0.05
 
 
-def infer_schema(data: LabelledData, options: ColumnOptions) -> Encoding:
+def infer_schema(data: LabelledData, options: ColumnOptions) -> FeatureEncoding:
     """Returns an encoding with the fields' types and buckets, but without vocabularies."""
     dataset = data.dataset
     roles = declared_roles(dataset, options, data.label_column, data.time_column)
@@ -31,7 +31,7 @@ def infer_schema(data: LabelledData, options: ColumnOptions) -> Encoding:
     given_names = dataset.options.columns
     if dataset.source.has_header_line:
         given_names = None  # the model need not remember them
-    return Encoding(
+    return FeatureEncoding(
         _with_statistics(data.label, data.targets[data.is_training]),
         fields,
         widths=[],
@@ -42,7 +42,7 @@ def infer_schema(data: LabelledData, options: ColumnOptions) -> Encoding:
     )
 
 
-def reuse_schema(data: LabelledData, known: Encoding) -> Encoding:
+def reuse_schema(data: LabelledData, known: FeatureEncoding) -> FeatureEncoding:
     """Checks that the data fits a saved model's encoding. A sparse matrix may gain columns."""
     width = data.dataset.source.matrix_width
     if known.matrix_width and width:

@@ -7,7 +7,7 @@ A role is a column type ("numeric", "categorical", "multi", "entries" or "avazu 
 from fastrec.data import DataError
 from fastrec.data.io.cells import RECBOLE_TYPE, is_saved_index
 from fastrec.data.io.dataset import Dataset
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.data.options import ColumnOptions, listed_names
 from fastrec.data.tabular.presets import preset_roles
 
@@ -28,7 +28,9 @@ def declared_roles(
     roles |= {key: "ignore" for key in dataset.names if is_saved_index(key) or key == time_column}
     roles |= _roles_from_options(dataset, options, label_column)
     if dataset.options.list_separator and "multi" not in roles.values():
-        raise DataError(f"{option('list_separator')} is for columns that {option('multi')} names")
+        raise DataError(
+            f"{spell_option('list_separator')} is for columns that {spell_option('multi')} names"
+        )
     return roles
 
 
@@ -43,6 +45,6 @@ def _roles_from_options(
                 raise DataError(f"the column {name!r} cannot be both {roles[key]} and {role}")
             if dataset.source.is_sparse and role != "ignore":
                 raise DataError(
-                    f"{option(role)} is for tabular data, but {dataset.name} has weighted ids"
+                    f"{spell_option(role)} is for tabular data, but {dataset.name} has weighted ids"
                 )
     return roles

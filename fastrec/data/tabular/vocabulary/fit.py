@@ -7,17 +7,19 @@ import numpy as np
 from fastrec.data import DataError
 from fastrec.data.io.cells import Cells
 from fastrec.data.io.dataset import Dataset
-from fastrec.data.messages import option
+from fastrec.data.messages import spell_option
 from fastrec.data.parsing.column import ColumnParser
 from fastrec.data.split import SMALL_DATASET_ROWS
-from fastrec.data.tabular.fields import MISSING_ID, Encoding, Field, Vocabulary
+from fastrec.data.tabular.fields import MISSING_ID, FeatureEncoding, Field, Vocabulary
 from fastrec.data.tabular.ids import bucket_ids, vocabulary_ids
 from fastrec.data.tabular.labelled import LabelledData
 from fastrec.data.tabular.vocabulary.counts import add_values
 from fastrec.data.utils.threads import thread_map
 
 
-def build_vocabularies(data: LabelledData, schema: Encoding, min_count: int | None) -> Encoding:
+def build_vocabularies(
+    data: LabelledData, schema: FeatureEncoding, min_count: int | None
+) -> FeatureEncoding:
     """Fills the schema's empty vocabularies. A `min_count` overrules each field's own."""
     dataset = data.dataset
 
@@ -38,8 +40,8 @@ def build_vocabularies(data: LabelledData, schema: Encoding, min_count: int | No
 
 
 def extend_vocabularies(
-    data: LabelledData, known: Encoding, min_count: int | None
-) -> tuple[Encoding, list[np.ndarray]]:
+    data: LabelledData, known: FeatureEncoding, min_count: int | None
+) -> tuple[FeatureEncoding, list[np.ndarray]]:
     """Adds the training rows' values to a saved model's vocabularies.
 
     Also returns, by field and id, the id that those values had before. A new id's embedding starts
@@ -93,7 +95,7 @@ def _check_has_features(dataset: Dataset, fields: list[Field]) -> None:
         return
     dormant = [field for field in fields if field.dormant and field.column in dataset.names]
     reasons = "".join(f"{dataset.names[x.column]}: {x.dormancy_reason}. " for x in dormant)[:400]
-    hint = f"A lower {option('min_count')} gives more values an id. " if dormant else ""
+    hint = f"A lower {spell_option('min_count')} gives more values an id. " if dormant else ""
     raise DataError(
         f"{dataset.name} has no column to learn from. {reasons}{hint}{dataset.columns_hint()}"
     )

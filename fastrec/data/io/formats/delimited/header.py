@@ -11,7 +11,7 @@ from fastrec.data.io.formats.delimited.criteo import detect_criteo
 from fastrec.data.io.formats.delimited.parser import UNIT_SEPARATOR, is_number, split_line
 from fastrec.data.io.request import ReadRequest
 from fastrec.data.io.text import TextReader
-from fastrec.data.messages import option, plural
+from fastrec.data.messages import plural, spell_option
 
 SEPARATORS = (",", "\t", ";", "|", "::")
 
@@ -62,7 +62,7 @@ def find_header(text: TextReader, request: ReadRequest) -> Header:
     raise DataError(
         f"{text.path} has no header: line {best.line_index + 1} is a row of data "
         f"({excerpt}). Name its {plural(len(line.cells), 'column')}, in order, "
-        f"with {option('columns')}"
+        f"with {spell_option('columns')}"
     )
 
 
@@ -218,8 +218,8 @@ def _header_from_names(
     widest = max(_usual_width(lines) for x, lines in by_separator.items() if x != " ")
     if not count_fitting_lines(separator) or (width == 1 and widest > 1):
         raise DataError(
-            f"{text.path} has {plural(widest, 'cell')} in a row, but {option('columns')} names "
-            f"{width}"
+            f"{text.path} has {plural(widest, 'cell')} in a row, but {spell_option('columns')} "
+            f"names {width}"
         )
     lines = by_separator[separator]
     first = next(index for index, cells in enumerate(lines) if len(cells) > 1 or width == 1)

@@ -1,8 +1,8 @@
-"""Recognises the calls that may skip torch's dispatcher, which outlasts a kernel on a small batch.
+"""Finds the calls that may skip torch's dispatcher, which costs more than a small batch's kernel.
 
-A plain tensor is a dense CPU or CUDA tensor that is neither a subclass with behaviour of its own
-nor a wrapper such as a fake or batched tensor. A call is plain if all its tensors are, and neither
-the compiler nor a function or dispatch mode is recording it.
+A call may skip it if all its tensors are ordinary, and neither the compiler nor a function or
+dispatch mode is recording it. An ordinary tensor is a dense CPU or CUDA tensor that is neither a
+subclass with behaviour of its own nor a wrapper, such as a fake or batched tensor.
 """
 
 from collections.abc import Sequence
@@ -23,13 +23,13 @@ from fastrec.ops._core.torch_compat import (
 
 _OPTION_TYPES = frozenset([type(None), bool, int, float, str, tuple])
 
-# The dispatch keys of plain tensors. They are learnt on first use, so that no import starts CUDA.
-_plain_cpu_keys: set[int] = set()
-_plain_cuda_keys: set[int] = set()
+# The dispatch keys of ordinary tensors, learnt on first use so that no import starts CUDA.
+_ordinary_cpu_keys: set[int] = set()
+_ordinary_cuda_keys: set[int] = set()
 
 
 def cache_key(arguments: Sequence[Any]) -> tuple[Any, ...] | None:
-    """Returns all that a plain call's checks and back end depend on, or None for any other call."""
+    """Returns what a call's checks and back end depend on, or None if it needs the dispatcher."""
     if is_compiling() or not CAN_SKIP_DISPATCHER or transform_active():
         return None
     if dispatch_mode_count() or has_torch_function(arguments):
@@ -42,18 +42,18 @@ def cache_key(arguments: Sequence[Any]) -> tuple[Any, ...] | None:
         if not isinstance(value, Tensor):
             return None
         keys = dispatch_keys(value).raw_repr()
-        if keys in _plain_cpu_keys:
+        if keys in _ordinary_cpu_keys:
             key += (value.shape, value.dtype)
-        elif keys in _plain_cuda_keys:
+        elif keys in _ordinary_cuda_keys:
             key += (value.shape, value.dtype, value.device)
         else:
-            return cache_key(arguments) if _learn_plain_keys(value) else None
+            return cache_key(arguments) if _learn_ordinary_keys(value) else None
     return key
 
 
-def _learn_plain_keys(tensor: Tensor) -> bool:
+def _learn_ordinary_keys(tensor: Tensor) -> bool:
     """Records the dispatch keys of new tensors on this one's device. False if they were known."""
-    known = _plain_cpu_keys if tensor.is_cpu else _plain_cuda_keys
+    known = _ordinary_cpu_keys if tensor.is_cpu else _ordinary_cuda_keys
     if known or not (tensor.is_cpu or tensor.is_cuda):
         return False
     keys = []
@@ -64,7 +64,7 @@ def _learn_plain_keys(tensor: Tensor) -> bool:
     return True
 
 
-def is_plain_call(arguments: Sequence[Any]) -> bool:
+def can_skip_dispatcher(arguments: Sequence[Any]) -> bool:
     return cache_key(arguments) is not None
 
 
