@@ -13,7 +13,8 @@ namespace fastrec {
 namespace {
 
 // Adds the terms of `count` rows to sums[pair][lane], each weighted by the trace of its row's
-// terms.
+// terms. kernels/ipnn/packed.h reads from these sums whether the fields cancel. The trace lets
+// the large rows, whose rounding errors matter most, count most.
 template <class T>
 void add_trace_weighted(Index n, Block<T> terms, Index count, T* sums) {
   Vec<T> trace{};

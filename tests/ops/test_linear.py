@@ -77,6 +77,6 @@ def test_layers_reach_the_kernel_eagerly_and_compiled(backend):
     torch.compiler.reset()
     for function in (linear, torch.compile(linear, fullgraph=True, backend="aot_eager")):
         inputs, grad = make(1100, 64, 64)
-        with mock.patch.object(module.cpu, "_product", wraps=module.cpu._product) as product:
+        with mock.patch.object(module.cpu, "_gemm", wraps=module.cpu._gemm) as product:
             assert_matches(function, plain, inputs, grad)
         assert product.call_count == 3

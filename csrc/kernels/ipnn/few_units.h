@@ -43,8 +43,8 @@ template <class T>
 void few_units_backward(const SquaredNormGrad& grad, const View& f, const View& theta,
                         const View& grad_f, const View& grad_theta) {
   constexpr Index lanes = kLanes<T>;
-  // A lane's running sum gains a term for each vector of rows. This weight on that count keeps the
-  // sum to 512 terms, each of which is itself a sum over M.
+  // A lane's running sum gains a term for each vector of rows, and each term is itself a sum over
+  // M. So each counts as 16, which keeps a partial to 8192 / 16 = 512 of them (see split_k_count).
   constexpr Index kTermWeight = 16;
   const Index batch = f.size[0], fields = f.size[1], dim = f.size[2], units = theta.size[0];
   const Index ld = dim * lanes, size = units * fields;

@@ -101,7 +101,8 @@ T squared_norm(const View& f, const View& theta, Index row, Index unit) {
 
 template <class T>
 void packed_forward(const View& f, const View& theta, bool squared, const View& out) {
-  // Negative if the sum has cancelled, and NaN if it is not finite. Takes scalars or vectors.
+  // Negative if the sum has cancelled, and NaN if it is not finite, since sum - sum turns infinity
+  // into NaN. Takes scalars or vectors.
   const auto margin = [](auto sum, auto diagonal) {
     return sum - kCancelled * diagonal + (sum - sum);
   };

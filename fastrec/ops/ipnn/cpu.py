@@ -5,25 +5,35 @@ from torch import Tensor
 
 from fastrec.backend import current
 
-PACKING_ROWS = 16  # packing the weights takes as long as this many rows do
-MIN_PACKED_DIM = 8  # in fewer dimensions the fields often cancel, and packed sums are recomputed
-MAX_FEW_UNITS = 48  # up to here, the few_units route was measured to beat the direct one
-MAX_FEW_UNITS_OF_SCALARS = 8  # the same, where each field is a single number
+# The cost model counts multiply-adds. These constants stand for the time spent moving data.
+PACKING_ROWS = 16  # Packing the weights takes as long as this many rows do.
+GRAM_SETUP_ROWS = 8  # The Gram matrices have a fixed cost of about this many rows.
+MOVE_COST = 8  # This is the cost of transposing a field's value, or of finishing a packed sum.
+# Only the direct route uses bf16 dot products. They pay from this many fields on.
+MIN_BF16_FIELDS = 16
+# In fewer dimensions the fields often cancel, and the forward pass then recomputes its packed sums.
+MIN_PACKED_DIM = 8
+MAX_FEW_UNITS = 48  # Up to here, the few_units route was measured to beat the direct one.
+MAX_FEW_UNITS_OF_SCALARS = 8  # The same, where each field is a single number.
 
 
 def prefers_packed(f: Tensor, units: int, backward: bool) -> bool:
-    """Compares the routes' multiply-adds. The small constants stand for moving data."""
+    """Compares the costs of the packed and the direct route. The two passes may differ."""
     batch, fields, dim = f.shape
     pairs = fields * (fields + 1) // 2
-    direct = batch * dim * (fields + 2) * units
-    if f.dtype is torch.bfloat16 and current.kernels.has_bfloat16_products and fields >= 16:
-        direct = direct * 3 // 5  # only the direct route uses bf16 dot products
-    if backward:
+    direct = batch * dim * (fields + 2) * units  # a projection, and its square
+    if (
+        f.dtype is torch.bfloat16
+        and current.kernels.has_bfloat16_products
+        and fields >= MIN_BF16_FIELDS
+    ):
+        direct = direct * 3 // 5
+    if backward:  # The direct route has three GEMMs here, and the packed one two.
         gemms = 2 * (batch + 2 * PACKING_ROWS) * pairs * units
-        gram = (batch + 8) * (4 * pairs + 16 * fields) * dim
+        gram = (batch + GRAM_SETUP_ROWS) * (4 * pairs + 2 * MOVE_COST * fields) * dim
         return gemms + gram < 3 * direct
-    gemm = (batch + PACKING_ROWS) * (pairs + 8) * units
-    gram = (batch + 8) * (pairs + 8 * fields) * dim
+    gemm = (batch + PACKING_ROWS) * (pairs + MOVE_COST) * units
+    gram = (batch + GRAM_SETUP_ROWS) * (pairs + MOVE_COST * fields) * dim
     return dim >= MIN_PACKED_DIM and gemm + gram < direct
 
 
