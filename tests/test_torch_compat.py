@@ -1,5 +1,6 @@
 """fastrec survives a release of torch that renames the private names that it uses."""
 
+import re
 import subprocess
 import sys
 
@@ -60,3 +61,14 @@ def test_every_private_name_is_found_in_this_torch():
 def test_without_any_private_name_the_public_ways_give_the_same_results():
     done = subprocess.run([sys.executable, "-c", WITHOUT_PRIVATE_NAMES], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
+
+
+def test_no_other_module_uses_a_private_name_of_torch(pytestconfig):
+    private = re.compile(r"\btorch(\.\w+)*\._(?!_)\w+|\._(modules|buffers|indices|values)\b")
+    found = [
+        f"{path.name}: {match[0]}"
+        for path in (pytestconfig.rootpath / "fastrec").rglob("*.py")
+        for match in private.finditer(path.read_text(encoding="utf-8"))
+        if path.name != "torch_compat.py"
+    ]
+    assert found == []

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import torch
 
+from fastrec.ops._core.torch_compat import cuda_sleep
+
 Step = Callable[[], object]
 
 TURN_SECONDS = {"cpu": 0.01, "cuda": 0.003}  # short calls are repeated for this long in each turn
@@ -62,7 +64,7 @@ def gpu_turns(
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     for name, step in list(steps.items()) * turns:
         repeats = 4 if seconds[name] < 1e-3 else 1
-        torch.cuda._sleep(int(GPU_CLOCK_HZ * (5e-4 + 1.5 * repeats * min(seconds[name], 2e-3))))
+        cuda_sleep(int(GPU_CLOCK_HZ * (5e-4 + 1.5 * repeats * min(seconds[name], 2e-3))))
         start.record()
         for _ in range(repeats):
             step()

@@ -25,8 +25,8 @@ from fastrec.backend import current
 from fastrec.bench.cases import HEADLINE
 from fastrec.ops._triton.launcher import compiling_only
 from tests.compare import evaluate
+from tests.ops.entries import GPU_ENTRIES
 from tests.ops.entry import Entry
-from tests.ops.table import GPU_ENTRIES
 
 SHARED_LIMIT = 99 * 1024  # of consumer cards, the least among sm_80 and later
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -97,7 +97,7 @@ def by_hash(built):
 def uniform_sizes(entry, size):
     """Returns sizes with every axis at `size`, except those that no tile depends on."""
     fixed = {"B": 3, "V": 9, "T": min(size, 5)} | (
-        {"F": min(size, 30)} if "ids" in entry.inputs else {}
+        {"N": min(size, 30)} if "ids" in entry.inputs else {}
     )
     return tuple(fixed.get(axis, size) for axis in entry.axes)
 
@@ -106,7 +106,6 @@ def timed_sizes(entry):
     found = []
     for case in (c for c in HEADLINE if c.op == entry.op):
         size = {"V": 20_000} | dict(zip(case.workload.axes, case.sizes, strict=True))
-        size.setdefault("F", size.get("N"))  # a look-up's fields
         found.append(tuple(size[axis] for axis in entry.axes))
     return list(dict.fromkeys(found))
 

@@ -21,7 +21,7 @@ from fastrec.backend import current
 from fastrec.ops._triton import launcher, replay
 from tests.compare import evaluate
 from tests.gpu.compile_kernels import OfflineDriver
-from tests.ops.table import GPU_ENTRIES
+from tests.ops.entries import GPU_ENTRIES
 
 STREAM = 77
 DRIVER_FUNCTIONS = {

@@ -13,7 +13,7 @@ from torch.nn.utils import parametrize
 from fastrec import accelerate
 from fastrec.integrations.accelerate import KNOWN
 from tests.compare import assert_close
-from tests.ops import oracles
+from tests.ops.entries import oracle_of
 
 
 class Outer(nn.Module):
@@ -22,7 +22,7 @@ class Outer(nn.Module):
         self.kernel = nn.Parameter(torch.randn(4, 3, 4))
 
     def forward(self, x):
-        return oracles.pair_kernel(x, self.kernel)
+        return oracle_of("pair_kernel")(x, self.kernel)
 
 
 class Scriptable(nn.Module):

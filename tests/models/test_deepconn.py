@@ -12,7 +12,7 @@ from fastrec.train.inference import predict
 from fastrec.train.recommender import Recommender
 from fastrec.train.settings import DeepConnSettings
 from tests.compare import assert_close
-from tests.ops import oracles
+from tests.ops.entries import oracle_of
 
 every_variant = pytest.mark.parametrize("variant", DeepCoNN.VARIANTS)
 
@@ -35,10 +35,12 @@ def test_the_rating_is_the_papers_factorization_machine():
     halves = []
     for tower, tokens in zip(model.towers.values(), (users, items), strict=True):
         [conv] = tower.encoder.convolutions
-        pooled = oracles.text_cnn(tokens, tower.encoder.embedding.weight, conv.weight, conv.bias, 0)
+        pooled = oracle_of("text_cnn")(
+            tokens, tower.encoder.embedding.weight, conv.weight, conv.bias, 0
+        )
         halves.append(tower.head[0](pooled))
     z = torch.cat(halves, 1)
-    expected = model.offset + z @ model.linear + oracles.fm_dense(z, model.fm.v)
+    expected = model.offset + z @ model.linear + oracle_of("fm_dense")(z, model.fm.v)
     assert_close([model(users, items)], [expected])
 
 

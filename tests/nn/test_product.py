@@ -3,7 +3,7 @@ import torch
 
 from fastrec import nn
 from tests.compare import assert_close
-from tests.ops import oracles
+from tests.ops.entries import oracle_of
 
 
 @pytest.mark.parametrize("product", nn.ProductLayer.PRODUCTS)
@@ -11,9 +11,9 @@ def test_product_layer_is_the_papers_first_layer(product):
     layer, f = nn.ProductLayer(5, 4, 7, product=product), torch.randn(6, 5, 4)
     total = (f[:, None] * layer.weight).sum((2, 3)) + layer.bias
     if product != "outer":
-        total = total + oracles.ipnn(f, layer.products["inner"].theta, squared=True)
+        total = total + oracle_of("ipnn")(f, layer.products["inner"].theta, squared=True)
     if product != "inner":
-        total = total + oracles.opnn(f, layer.products["outer"].weight)
+        total = total + oracle_of("opnn")(f, layer.products["outer"].weight)
     assert_close([layer(f)], [total.relu()])
 
 

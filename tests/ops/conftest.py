@@ -1,6 +1,6 @@
 import pytest
 
-from tests.ops.table import ROUTES
+from tests.ops.entries import ROUTES
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from fastrec import optim
 from fastrec.ops._core.checks import FLOATS, IDS
 from tests.compare import evaluate, in_float64
 from tests.conftest import NAMES, running_on
-from tests.ops.table import ENTRIES
+from tests.ops.entries import ENTRIES
 
 drawn = settings(
     derandomize=True,

@@ -19,7 +19,7 @@ from fastrec.ops._embedding.operation import EmbeddingOperation
 from fastrec.ops.fm import _FM
 from tests.compare import evaluate
 from tests.conftest import operation_classes, running_on
-from tests.ops.table import every_entry
+from tests.ops.entries import every_entry
 
 OPERATIONS = list(operation_classes())
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fastrec import ops
-from tests.ops.table import every_entry
+from tests.ops.entries import every_entry
 
 
 def _each_replaced(entry, change):

@@ -9,8 +9,7 @@ import torch
 from fastrec import ops
 from fastrec.backend import current
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
-from tests.ops import oracles
-from tests.ops.table import ROUTES
+from tests.ops.entries import ROUTES, oracle_of
 
 
 def routes_of(op, **options):
@@ -97,7 +96,7 @@ def test_one_field_a_million_times_the_others(backend, op, shapes, place):
     inputs[0][:, place] *= 1e6
     inputs = [x.requires_grad_() for x in inputs]
     grad, values = evaluate(getattr(ops, op), inputs)
-    oracle = partial(oracles.fm, reduce=True) if op == "fm" else oracles.fm_dense
+    oracle = partial(oracle_of("fm"), reduce=True) if op == "fm" else oracle_of("fm_dense")
     expected = in_float64(oracle, inputs, grad)
     assert_close(values, expected)
     # The large field's own gradient is tiny beside the others, and would hide in their norm.
@@ -107,7 +106,7 @@ def test_one_field_a_million_times_the_others(backend, op, shapes, place):
 def test_fm_dense_with_one_huge_factor_or_one_lone_feature(backend):
     z, v = torch.randn(20, 39, device=backend.device), torch.randn(39, 8, device=backend.device)
     v[7] *= 1e6
-    assert_matches(ops.fm_dense, oracles.fm_dense, [z.requires_grad_(), v.requires_grad_()])
+    assert_matches(ops.fm_dense, oracle_of("fm_dense"), [z.requires_grad_(), v.requires_grad_()])
     assert not ops.fm_dense(3.7 * torch.eye(39, device=backend.device), v).any()
 
 

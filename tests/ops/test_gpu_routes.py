@@ -11,7 +11,7 @@ import torch
 from fastrec import ops
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
 from tests.conftest import running_on
-from tests.ops.table import ENTRIES
+from tests.ops.entries import ENTRIES
 
 pytest.importorskip("triton")
 

@@ -8,7 +8,7 @@ import torch
 import fastrec
 from fastrec import ops, optim
 from tests.conftest import operation_classes
-from tests.ops.table import ENTRIES, every_entry
+from tests.ops.entries import ENTRIES, every_entry
 
 
 @every_entry

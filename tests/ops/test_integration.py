@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
-from tests.ops.table import every_entry
+from tests.ops.entries import every_entry
 
 pytestmark = every_entry
 

@@ -9,7 +9,7 @@ import torch
 from fastrec import ops
 from fastrec.ops._embedding.fields import layout
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
-from tests.ops.table import ENTRIES
+from tests.ops.entries import ENTRIES
 
 SIZES, WIDTHS = [3, 4, 5], [1, 3, 1]
 LOOKUPS = ["lookup", "lookup_fm", "lookup_ffm"]

@@ -8,7 +8,7 @@ from fastrec.bench.cases import HEADLINE
 from fastrec.bench.compare import Trial
 from fastrec.bench.timing import peak_bytes
 from tests.compare import error, evaluate
-from tests.ops.table import every_entry
+from tests.ops.entries import every_entry
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif("not torch.cuda.is_available()"))]
 

@@ -7,7 +7,7 @@ import torch
 
 from fastrec import ops
 from tests.compare import assert_close, assert_matches, evaluate
-from tests.ops import oracles
+from tests.ops.entries import oracle_of
 
 
 def make(device, words=11, batch=6, length=7, window=3):
@@ -27,7 +27,7 @@ def test_each_row_gives_what_its_text_would_alone(backend, padding, dtype, words
 
     def alone(tokens, *floats):
         texts = [tokens[b : b + 1, :length] for b, length in enumerate(lengths)]
-        rows = [oracles.text_cnn(text, *floats, padding) for text in texts[1:]]
+        rows = [oracle_of("text_cnn")(text, *floats, padding) for text in texts[1:]]
         return torch.cat([torch.zeros_like(rows[0]), *rows])
 
     given = torch.tensor(lengths, dtype=dtype, device=backend.device)
@@ -37,7 +37,7 @@ def test_each_row_gives_what_its_text_would_alone(backend, padding, dtype, words
 
 def test_without_a_bias(backend):
     def zero_bias(tokens, table, weight):
-        return oracles.text_cnn(tokens, table, weight, weight.new_zeros(9), 0)
+        return oracle_of("text_cnn")(tokens, table, weight, weight.new_zeros(9), 0)
 
     assert_matches(ops.text_cnn, zero_bias, make(backend.device)[:3])
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fastrec.backend import current
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
-from tests.ops.table import ROUTES
+from tests.ops.entries import ROUTES
 
 HALVES = [torch.bfloat16, torch.float16]
 # The variants that take other inputs than their workload's use no dot products.

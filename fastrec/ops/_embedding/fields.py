@@ -12,7 +12,7 @@ MODES = ("sum", "mean")
 EMPTY = -1  # The id of an unused slot, in a field of several columns.
 
 
-class Field(NamedTuple):
+class FieldLayout(NamedTuple):
     """One field's place. The kernels read these members, in this order, from a layout tensor.
 
     Each is a number for one field, or a tensor `[E]` for the fields of all columns.
@@ -33,23 +33,25 @@ def expect_valid_fields(name: str, sizes: Sequence[int], widths: Sequence[int]) 
         )
 
 
-def list_fields(sizes: Sequence[int], widths: Sequence[int]) -> list[Field]:
+def list_fields(sizes: Sequence[int], widths: Sequence[int]) -> list[FieldLayout]:
     fields, first_row, first_column = [], 0, 0
     for number, (size, width) in enumerate(zip(sizes, widths, strict=True)):
-        fields.append(Field(first_row, size, number, first_column, width))
+        fields.append(FieldLayout(first_row, size, number, first_column, width))
         first_row += size
         first_column += width
     return fields
 
 
-def fields_by_column(sizes: Sequence[int], widths: Sequence[int], device: torch.device) -> Field:
+def fields_by_column(
+    sizes: Sequence[int], widths: Sequence[int], device: torch.device
+) -> FieldLayout:
     """Returns the field of every column. It uses no cache or NumPy, so that it can be traced."""
     repeated = [list(field) for field in list_fields(sizes, widths) for _ in range(field.width)]
-    return Field(*torch.tensor(repeated, dtype=torch.int64, device=device).unbind(1))
+    return FieldLayout(*torch.tensor(repeated, dtype=torch.int64, device=device).unbind(1))
 
 
 def layout(sizes: Sequence[int], widths: Sequence[int], device: torch.device) -> Tensor:
-    """Returns the kernels' layout tensor `[E, 5]`, which holds the `Field` of every column."""
+    """Returns the kernels' layout tensor `[E, 5]`, with the `FieldLayout` of every column."""
     cached = _cpu_layouts if device == _CPU else _gpu_layouts
     return cached(tuple(sizes), tuple(widths), device)
 

@@ -8,11 +8,11 @@ from torch.nn import functional
 
 from fastrec.ops._core.checks import accumulation_dtype
 from fastrec.ops._core.fast_path import values_are_readable
-from fastrec.ops._embedding.fields import EMPTY, Field, bad_id_message, fields_by_column
+from fastrec.ops._embedding.fields import EMPTY, FieldLayout, bad_id_message, fields_by_column
 
 
 def entry_weights(
-    ids: Tensor, values: Tensor | None, fields: Field, mean: bool, dtype: torch.dtype
+    ids: Tensor, values: Tensor | None, fields: FieldLayout, mean: bool, dtype: torch.dtype
 ) -> Tensor:
     """Returns `[B, E]`: the number that each entry's embedding is multiplied by."""
     filled = ids != EMPTY
@@ -66,7 +66,7 @@ def gather_entries(
     return vectors
 
 
-def _refuse_bad_ids(ids: Tensor, bad: Tensor, fields: Field) -> None:
+def _refuse_bad_ids(ids: Tensor, bad: Tensor, fields: FieldLayout) -> None:
     found = bad.nonzero()
     if len(found):
         row, column = found[0].tolist()

@@ -1,7 +1,7 @@
 """How the look-ups' kernels read ids and embedding tables, and report an id out of range.
 
 An entry is one id of the batch, at row b and column e. `layout` is the tensor that holds the
-`Field` of every column; see fastrec/ops/_embedding/fields.py.
+`FieldLayout` of every column; see fastrec/ops/_embedding/fields.py.
 """
 
 import functools
@@ -14,17 +14,17 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._embedding import fields, row_gradients
-from fastrec.ops._embedding.fields import Field
+from fastrec.ops._embedding.fields import FieldLayout
 from fastrec.ops._embedding.reference import entry_weights, redirect_empty_slots
 from fastrec.ops._triton.deferred_error import DeferredError
 from fastrec.ops._triton.tiles import block_range
 
-# Where a row of the layout tensor holds each member of `Field`.
-FIELD_FIRST_ROW = tl.constexpr(Field._fields.index("first_row"))
-FIELD_SIZE = tl.constexpr(Field._fields.index("size"))
-FIELD_NUMBER = tl.constexpr(Field._fields.index("number"))
-FIELD_WIDTH = tl.constexpr(Field._fields.index("width"))
-_FIELD_MEMBERS = tl.constexpr(len(Field._fields))
+# Where a row of the layout tensor holds each member of `FieldLayout`.
+FIELD_FIRST_ROW = tl.constexpr(FieldLayout._fields.index("first_row"))
+FIELD_SIZE = tl.constexpr(FieldLayout._fields.index("size"))
+FIELD_NUMBER = tl.constexpr(FieldLayout._fields.index("number"))
+FIELD_WIDTH = tl.constexpr(FieldLayout._fields.index("width"))
+_FIELD_MEMBERS = tl.constexpr(len(FieldLayout._fields))
 
 _EMPTY = tl.constexpr(fields.EMPTY)
 _BLOCK_E = tl.constexpr(16)  # columns that one step of `report_bad_ids` checks
@@ -52,7 +52,9 @@ class DeviceFields:
     def entry_weights(self, ids: Tensor, values: Tensor | None, mean: bool) -> Tensor | None:
         """Returns what the entries' embeddings are multiplied by, `[B, E]`, or None for ones."""
         if mean and self.multi_valued:
-            values = entry_weights(ids, values, Field(*self.layout.unbind(1)), True, torch.float32)
+            values = entry_weights(
+                ids, values, FieldLayout(*self.layout.unbind(1)), True, torch.float32
+            )
         return None if values is None else values.contiguous()
 
     def touched_rows(self, rows: Tensor) -> Tensor:
@@ -80,7 +82,7 @@ def linear_strides(linear: Tensor | None) -> tuple[int, ...]:
 
 @triton.jit
 def field_member(layout, e, MEMBER: tl.constexpr):
-    """Returns a pointer to one member, such as FIELD_SIZE, of the `Field` of column e."""
+    """Returns a pointer to one member, such as FIELD_SIZE, of the `FieldLayout` of column e."""
     return layout + e * _FIELD_MEMBERS + MEMBER
 
 

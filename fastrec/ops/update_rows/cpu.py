@@ -6,13 +6,13 @@ from torch import Tensor
 from fastrec.backend import current
 from fastrec.ops._core.checks import accumulation_dtype
 from fastrec.ops._embedding import row_gradients
-from fastrec.ops._embedding.fields import Field
+from fastrec.ops._embedding.fields import FieldLayout
 from fastrec.ops.update_rows.rule import Rule, States
 
 
 def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> tuple[Tensor, Tensor]:
     """Sums by row with the backward kernel of a look-up whose one field is the whole table."""
-    field = Field(first_row=0, size=table_rows, number=0, first_column=0, width=1)
+    field = FieldLayout(first_row=0, size=table_rows, number=0, first_column=0, width=1)
     layout = torch.tensor([field], device="cpu")
     most = min(len(rows), table_rows)
     unique_rows, [sums] = row_gradients.allocate(most, [grad], [True], accumulation_dtype(grad))

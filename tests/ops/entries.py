@@ -8,6 +8,11 @@ from fastrec.bench.workloads import WORKLOADS
 from tests.ops.entry import Entry
 
 
+def oracle_of(op):
+    """Returns the operation's definition in literal loops."""
+    return WORKLOADS[op].contract.oracle
+
+
 def _each_route(entry):
     if entry.has_two_routes:
         return [replace(entry, packed=False), replace(entry, packed=True)]
