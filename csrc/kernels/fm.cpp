@@ -1,5 +1,5 @@
-// out[b, m] = sum_{i < j} f[b, i, m] * f[b, j, m], also summed over m with `reduce`; f is [B, N,
-// M].
+// out[b, m] = sum_{i < j} f[b, i, m] * f[b, j, m], also summed over m with `reduce`.
+// f is [B, N, M].
 //
 // Each field is multiplied by the prefix sum of those before it. That costs no more than the square
 // of the sum less the sum of squares, and does not cancel when one field dominates.

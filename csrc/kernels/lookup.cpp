@@ -24,10 +24,12 @@ void copy_forward(const Fields& fields, const View& table_view, const View& out)
   constexpr Index kTaskEntries = 2048;  // their table rows are resolved first, and stay in L1
   const Index row_bytes = table_view.size[1] * table_view.item_bytes, columns = fields.columns;
   const Index rows_ahead = max(2, kLinesAhead / ceil_div(row_bytes, kLineBytes));
+  // kMoveCost is for a value of 4 bytes, and a plain copy counts as half of a pooled look-up.
   const double work = fields.batch * columns * (kLookupCost + kMoveCost * row_bytes / 4) / 2;
-  with_widest_vector<kVectorBytes>(row_bytes, [&](auto piece) {
+  with_widest_vector<kVectorBytes>(row_bytes, [&](auto vector_bytes) {
     const auto run_task = [&](Range rows, Workspace& workspace) {
       const Table<float> table(table_view);  // used for addresses only
+      // A store through `char*` could alias the captured sizes, so local copies are used.
       const Index count = rows.size() * columns, bytes = row_bytes, ahead = min(rows_ahead, count);
       Index* table_rows = workspace.array<Index>(count);
       fields.resolve<float>(rows, table_rows, nullptr);
@@ -36,8 +38,11 @@ void copy_forward(const Fields& fields, const View& table_view, const View& out)
       for (Index k = 0; k < count; ++k, to += bytes) {
         if (k + ahead < count) table.prefetch_row(table_rows[k + ahead]);
         const char* from = reinterpret_cast<const char*>(table[table_rows[k]]);
-        for (Index at = 0; at < bytes - piece; at += piece) std::memcpy(to + at, from + at, piece);
-        std::memcpy(to + bytes - piece, from + bytes - piece, piece);
+        for (Index at = 0; at < bytes - vector_bytes; at += vector_bytes) {
+          std::memcpy(to + at, from + at, vector_bytes);
+        }
+        // The last vector ends with the row, and may overlap the one before it.
+        std::memcpy(to + bytes - vector_bytes, from + bytes - vector_bytes, vector_bytes);
       }
     };
     parallel_for_rows(fields.batch, work, {.limit = kTaskEntries / columns}, run_task);
@@ -47,16 +52,17 @@ void copy_forward(const Fields& fields, const View& table_view, const View& out)
 template <int lanes, class T>
 FASTREC_INLINE inline void pool_row(const Entries<T>& entries, const Fields& fields, Index dim,
                                     T* out) {
-  for (Index first = 0, end; first < fields.columns; first = end, out += dim) {
-    end = first + fields.layout[first].width;
+  for (Index first = 0; first < fields.columns; out += dim) {
+    const Index end = first + fields.layout[first].width;
     for (Index m = 0; m < dim; m += lanes) {
-      const Index at = min(m, dim - lanes);
+      const Index at = min(m, dim - lanes);  // the last vector may overlap the one before it
       Vec<T, lanes> sum{};
       for (Index e = first; e < end; ++e) {
         sum += entries.scales[e] * load<T, lanes>(entries.vectors[e] + at);
       }
       store(out + at, sum);
     }
+    first = end;
   }
 }
 
@@ -85,8 +91,9 @@ FASTREC_NOINLINE void sum_segments(const Segments segments, Range range, Block<c
         const typename Pair::Offsets at(m, dim);
         // If `total` were const, GCC would keep it on the stack throughout the sum.
         Pair total = segment_sum<Pair>(segments.entries(s), [&](Index k, Pair& sum) FASTREC_INLINE {
-          if (m == 0)
+          if (m == 0) {  // a whole row is prefetched, so once for each entry is enough
             prefetch_bytes(grad[segments.batch_row(min(k + kEntriesAhead, last))], dim * sizeof(T));
+          }
           sum += scale_of(k) * Pair::load_from(grad[segments.batch_row(k)], at);
         });
         total.store_to(to, at);

@@ -49,7 +49,8 @@ class Arena {
 
  private:
   struct Chunk;
-  // The first chunk lies in the arena itself, so a small call allocates nothing.
+  // The first chunk lies in the arena itself, so a small call allocates nothing. Arenas live on
+  // the stack and may nest, so a thread that calls a kernel needs a stack of some 100 KB.
   alignas(kLineBytes) char first_storage_[16 << 10];
   Chunk* first_;
 };

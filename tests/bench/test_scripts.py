@@ -1,6 +1,7 @@
 """The scripts in bench/ that need no other library, and the pytest-benchmark cases."""
 
 import json
+import os
 import subprocess
 import sys
 from unittest import mock
@@ -78,7 +79,11 @@ def test_pytest_benchmark_saves_a_shape_of_ones_own_with_the_environment(tmp_pat
         "no:cacheprovider",
     ]
     command = [sys.executable, "-m", "pytest", "bench", *options]
-    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    # pytest-benchmark turns itself off where it finds the variables of an xdist worker.
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_XDIST")}
+    done = subprocess.run(
+        command, cwd=pytestconfig.rootpath, env=variables, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     [path] = tmp_path.glob("*/0001_mine.json")
     saved = json.loads(path.read_text())

@@ -13,7 +13,8 @@ import torch
 import fastrec
 from fastrec.backend import current
 from fastrec.ops._core.backends import Backends
-from fastrec.ops._core.library import count_tensors
+from fastrec.ops._core.description import Description
+from fastrec.ops._core.library import BackwardOperator, count_tensors
 from fastrec.ops._core.operation import MAX_CHECKED_CALLS
 from fastrec.ops._embedding.operation import EmbeddingOperation
 from fastrec.ops.fm import _FM
@@ -198,3 +199,31 @@ def test_the_allocated_result_is_like_the_formulas(entry):
     args = operation.arguments_type(*entry.arguments(inputs))
     allocated, computed = operation.allocate(None, args), entry.reference(*inputs)
     assert (allocated.shape, allocated.dtype) == (computed.shape, computed.dtype)
+
+
+def test_a_compiled_graph_changes_with_the_backward_operator(monkeypatch):
+    """Otherwise a cached backward pass from before an upgrade would make a call that is gone."""
+
+    def compiled_graph():
+        graphs = []
+
+        def record(graph, example_inputs):
+            graphs.append(graph.code)
+            return graph
+
+        torch.compiler.reset()
+        torch.compile(fastrec.ops.fm, fullgraph=True, backend=record)(torch.ones(1, 2, 3))
+        return graphs
+
+    class Saved(typing.NamedTuple):
+        f: torch.Tensor
+        sums: torch.Tensor
+
+    class WithMoreSaved(Description):
+        arguments_type, saved_type, differentiable = _FM.arguments_type, Saved, _FM.differentiable
+
+    before = compiled_graph()
+    assert compiled_graph() == before
+    upgraded = BackwardOperator("upgraded_backward", WithMoreSaved(), 1, allocate=None, launch=None)
+    monkeypatch.setattr(_FM._forward_operator, "_backward_hash", upgraded.schema_hash)
+    assert compiled_graph() != before

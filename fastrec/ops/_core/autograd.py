@@ -82,7 +82,9 @@ class AutogradRule:
             by_argument[position] = gradients[index]
         return tuple(by_argument)
 
-    def _setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    def _setup_context(
+        self, ctx: Any, inputs: Sequence[Any], keyword_only_inputs: Any, output: Any
+    ) -> None:
         results = output if self._operation.intermediates else (output,)
         ctx.mark_non_differentiable(*results[1:])
         self._save(ctx, self._operation.arguments_type._make(inputs), results)

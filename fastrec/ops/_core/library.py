@@ -6,6 +6,7 @@ tensors themselves, but Triton's cannot, so the checks run again before those.
 """
 
 import typing
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -57,24 +58,28 @@ def _define(
     result_count: int,
     run: Callable[..., Sequence[Tensor]],
     allocate: Callable[..., Sequence[Tensor]],
+    keywords: str = "",
 ) -> Any:
-    """Defines an operator that `run` computes. The compiler calls `allocate` for its shapes."""
+    """Defines an operator that `run` computes. The compiler calls `allocate` for its shapes.
+
+    `keywords` is the end of the schema, with keyword-only parameters that neither function gets.
+    """
 
     def returned(results: Sequence[Tensor]) -> Any:
         return results[0] if result_count == 1 else tuple(results)
 
-    def implementation(*arguments: Any) -> Any:
+    def implementation(*arguments: Any, **_: Any) -> Any:
         for (parameter, kind), value in zip(parameters.items(), arguments, strict=True):
             if value is None and kind == "Tensor":  # The dispatcher lets this through.
                 raise TypeError(f"{name}: {parameter} is None; expected a tensor")
         return returned(run(*arguments))
 
-    def fake(*arguments: Any) -> Any:
+    def fake(*arguments: Any, **_: Any) -> Any:
         return returned(allocate(*arguments))
 
     signature = ", ".join(f"{kind} {parameter}" for parameter, kind in parameters.items())
     returns = "Tensor" if result_count == 1 else f"({', '.join(['Tensor'] * result_count)})"
-    LIBRARY.define(f"{name}({signature}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
+    LIBRARY.define(f"{name}({signature}{keywords}) -> {returns}", tags=torch.Tag.pt2_compliant_tag)
     for device in ("CPU", "CUDA"):
         LIBRARY.impl(name, implementation, device)
     torch.library.register_fake(f"fastrec::{name}", fake, lib=LIBRARY)
@@ -82,9 +87,16 @@ def _define(
 
 
 class ForwardOperator:
-    """The operator `<name>(<Arguments>)`, which returns the result and the intermediates."""
+    """The operator `<name>(<Arguments>)`, which returns the result and the intermediates.
 
-    def __init__(self, operation: Description, launch: Callable[[Any], Sequence[Tensor]]) -> None:
+    `torch.compile` keeps compiled backward passes on disk, and finds them by the forward graph
+    alone. After an upgrade that changes a backward operator, it would make the old call. So every
+    call carries the backward operator's `schema_hash`, which makes it part of the forward graph.
+    """
+
+    def __init__(
+        self, operation: Description, launch: Callable[[Any], Sequence[Tensor]], backward_hash: int
+    ) -> None:
         def run(*arguments: Any) -> Sequence[Tensor]:
             args = operation.arguments_type._make(arguments)
             if not uses_cpp(args[0]):
@@ -95,13 +107,19 @@ class ForwardOperator:
             args = operation.arguments_type._make(arguments)
             return operation.allocate(args), *operation.allocate_intermediates(args)
 
+        self._backward_hash = backward_hash
         self._result_count = 1 + len(operation.intermediates)
         self.registered = _define(
-            operation.name, _parameters(operation.arguments_type), self._result_count, run, allocate
+            operation.name,
+            _parameters(operation.arguments_type),
+            self._result_count,
+            run,
+            allocate,
+            keywords=", *, int backward_hash=0",
         )
 
     def __call__(self, args: Any) -> Tensor:
-        results = self.registered(*args)
+        results = self.registered(*args, backward_hash=self._backward_hash)
         return results if self._result_count == 1 else results[0]
 
 
@@ -136,6 +154,7 @@ class BackwardOperator:
 
         parameters = {"grad_out": "Tensor", "needs": "bool[]", **_parameters(saved_type)}
         self.registered = _define(name, parameters, result_count, run, fake)
+        self.schema_hash = zlib.crc32(repr((parameters, operation.differentiable)).encode())
         self._launch = launch
         self._result_count = result_count
 

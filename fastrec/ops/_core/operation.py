@@ -22,13 +22,15 @@ class Operation(Description):
 
     def __init__(self) -> None:
         self.backends = Backends(type(self).__module__)
-        self._forward_operator = ForwardOperator(self, self.launch_forward)
         self._backward_operator = BackwardOperator(
             f"{self.name}_backward",
             self,
             len(self.differentiable),
             allocate=self.allocate_gradients,
             launch=self.launch_backward,
+        )
+        self._forward_operator = ForwardOperator(
+            self, self.launch_forward, self._backward_operator.schema_hash
         )
         self._autograd = AutogradRule(
             self, self.backends, self.launch_forward, self.kernel_backward

@@ -1,4 +1,4 @@
-"""`fm` in Triton. Memory sets the speed, so a thread follows a few (b, m) through the fields."""
+"""`fm` in Triton. It is memory-bound, and each thread loops over the fields for a few (b, m)."""
 
 from typing import NamedTuple
 
@@ -19,8 +19,10 @@ class Config(NamedTuple):
 
 FORWARD_CONFIG = Config(tile_size=256, num_warps=2)
 FORWARD_UNROLL = 13  # fields whose loads are in flight together
-# The keys are the bytes of a value. A thread gets four bytes of each field, as it holds them all.
+# By element size. A thread loads only 4 bytes of each field, as it keeps all fields in registers.
 BACKWARD_CONFIGS = {2: Config(tile_size=128, num_warps=2), 4: Config(tile_size=128, num_warps=4)}
+BACKWARD_UNROLL = tl.constexpr(8)  # as above, for the fields that are not kept in registers
+MAX_BLOCK_M = 64
 MAX_CACHED_FIELDS = 64  # The backward pass keeps these in registers, and reads any others twice.
 
 
@@ -38,7 +40,7 @@ def fm_forward_kernel(
     """out[b, m] = Σ over i < j of f[b, i, m] f[b, j, m], with f [B, N, M]. REDUCE also sums over m.
 
     A program computes a block of rows. It multiplies each field by the prefix sum of those before
-    it, which does not cancel as the difference of squares does.
+    it, which avoids the catastrophic cancellation in the usual difference of squares.
     """
     b = block_range(tl.program_id(0), BLOCK_B)
     row_acc = tl.zeros((BLOCK_B,), tl.float32)
@@ -84,7 +86,7 @@ def fm_backward_kernel(
     largest = tl.zeros((BLOCK_B, BLOCK_M), tl.float32)
     rest = tl.zeros((BLOCK_B, BLOCK_M), tl.float32)
     argmax = tl.full((BLOCK_B, BLOCK_M), -1, tl.int32)
-    for i in tl.range(CACHED, N, loop_unroll_factor=8):
+    for i in tl.range(CACHED, N, loop_unroll_factor=BACKWARD_UNROLL):
         field = _load_field(f, i, b, m, batch, F_STRIDES, M)
         largest, rest, argmax = _add_field(field, i, largest, rest, argmax)
     cached = ()
@@ -98,7 +100,7 @@ def fm_backward_kernel(
     for k in tl.static_range(CACHED):
         grad_ptrs = grad_f + k * M
         tl.store(grad_ptrs, grad * tl.where(argmax == k, rest, rest - cached[k] + largest), mask)
-    for i in tl.range(CACHED, N, loop_unroll_factor=8):
+    for i in tl.range(CACHED, N, loop_unroll_factor=BACKWARD_UNROLL):
         is_largest = argmax == i
         field = _load_field(f, i, b, m, batch, F_STRIDES, M)
         others = tl.where(is_largest, rest, rest - field + largest)
@@ -109,7 +111,7 @@ def fm_backward_kernel(
 def forward(f: Tensor, reduce: bool, out: Tensor) -> None:
     f = batch_outermost(f)
     batch, fields, dim = f.shape
-    block_m = block_size(dim, 64, at_least=1)
+    block_m = block_size(dim, MAX_BLOCK_M, at_least=1)
     block_b = FORWARD_CONFIG.tile_size // block_m
     launch(
         fm_forward_kernel, cdiv(batch, block_b), f, out, batch,
@@ -123,7 +125,7 @@ def backward(grad_out: Tensor, f: Tensor, reduce: bool, grad_f: Tensor) -> None:
     grad_out, f = batch_outermost(grad_out), batch_outermost(f)
     batch, fields, dim = f.shape
     config = BACKWARD_CONFIGS[f.element_size()]
-    block_m = block_size(dim, 64, at_least=1)
+    block_m = block_size(dim, MAX_BLOCK_M, at_least=1)
     block_b = config.tile_size // block_m
     grad_strides = (grad_out.stride(0), 0) if reduce else grad_out.stride()
     launch(

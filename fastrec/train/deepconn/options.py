@@ -37,6 +37,6 @@ REVIEW_OPTIONS = (
         group="Data",
         range=COUNT,
     ),
-    # Synthetic reviews are split like any others, but have no time column.
-    *(dataclasses.replace(option, needs_data=option.name == "time") for option in SPLIT_OPTIONS),
+    # Synthetic reviews are split like any others, in the order in which they were made.
+    *(dataclasses.replace(option, needs_data=False) for option in SPLIT_OPTIONS),
 )
