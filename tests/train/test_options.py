@@ -74,6 +74,8 @@ def test_options_that_describe_data_are_refused_without_any(model):
         "validation",
         "start",
     }
+    if model == "deepconn":
+        describing.remove("time")  # It also splits synthetic reviews by time, in their own order.
     for option in MODELS[model].options:
         assert option.needs_data or option.name not in describing
         if option.needs_data:
