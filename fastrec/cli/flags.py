@@ -4,17 +4,17 @@ import inspect
 import typing
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 from fastrec.data import messages
 from fastrec.train.options import Group, Option, Scope, StrPath, Widths
 
-Command = TypeVar("Command", bound=Callable[..., None])
 
-
-def with_flags(options: Iterable[Option]) -> Callable[[Command], Command]:
+def with_flags[Command: Callable[..., None]](
+    options: Iterable[Option],
+) -> Callable[[Command], Command]:
     """Gives a command a flag for each option. Their values go to its `**options`.
 
     A flag that is not given is None, so that a checkpoint's value can take its place.

@@ -5,7 +5,7 @@ import datetime
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
@@ -16,8 +16,6 @@ from fastrec.train.options import SettingError
 
 # The other processes wait while the main one validates and saves.
 TIMEOUT = datetime.timedelta(hours=6)
-
-Value = TypeVar("Value")
 
 
 def is_initialized() -> bool:
@@ -108,7 +106,7 @@ class ProcessGroup:
         """Waits for every process."""
         self.all_gather(None)
 
-    def run_on_main(self, function: Callable[[], Value]) -> Value:
+    def run_on_main[Value](self, function: Callable[[], Value]) -> Value:
         """Calls `function` in the main process, and returns its result in every process."""
         return self.all_gather(function() if self.is_main else None)[0]
 

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,8 +11,6 @@ from fastrec.data.rows import RowSource, iter_buffers, iter_masked_buffers
 
 MAX_BATCH_ROWS = 4096
 MAX_BATCH_IDS = 64 * MAX_BATCH_ROWS  # so wide rows come in smaller batches
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def device_of(model: nn.Module) -> torch.device:
@@ -43,7 +40,7 @@ def predict(model: nn.Module, rows: RowSource) -> Tensor:
     return torch.cat(pieces) if pieces else torch.zeros(0)
 
 
-def eval_view(module: Module) -> Module:
+def eval_view[Module: nn.Module](module: Module) -> Module:
     """Returns the module in evaluation mode, without changing the mode of the module itself.
 
     If any part is in training mode, the result is a shallow copy, which shares the module's

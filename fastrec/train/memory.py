@@ -8,7 +8,6 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import nn
@@ -27,8 +26,6 @@ LIBRARY_BYTES = 250_000_000
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _PAGE_COUNTS = Path("/proc/self/statm")
-
-Model = TypeVar("Model", bound=nn.Module)
 
 
 def total_memory(device: torch.device) -> int:
@@ -79,7 +76,7 @@ def peak_memory(model: nn.Module, device: torch.device, optimizer_states: int = 
     return processes * (_memory_in_use() + LIBRARY_BYTES + on_device + on_host)
 
 
-def build_with_memory_check(
+def build_with_memory_check[Model: nn.Module](
     build: Callable[[], Model], device: torch.device, hint: str, optimizer_states: int = 2
 ) -> Model:
     """Builds the model on `device`, or raises `SettingError`, ending with `hint`, if it is

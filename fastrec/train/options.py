@@ -11,7 +11,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from fastrec.data.messages import spell_option
 Group = Literal["Files", "Data", "Model", "Training", "Saving"]  # the sections of --help, in order
 StrPath = str | os.PathLike
 Widths = tuple[int, ...]  # of layers
-
-Dataclass = TypeVar("Dataclass")
 
 
 class SettingError(ValueError):
@@ -169,7 +167,7 @@ def parse_options(
     return parsed
 
 
-def from_options(cls: type[Dataclass], options: Mapping[str, Any]) -> Dataclass:
+def from_options[Dataclass](cls: type[Dataclass], options: Mapping[str, Any]) -> Dataclass:
     """Builds a dataclass from those of the options that are its fields."""
     names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
     return cls(**{name: options[name] for name in names if name in options})

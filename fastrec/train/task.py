@@ -8,7 +8,7 @@ A `Task` is a family of models. The option `task`, clicks or ratings, belongs to
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -25,7 +25,6 @@ from fastrec.train.loop import Tensors, Trainer
 from fastrec.train.metrics import Scores
 from fastrec.train.options import Option
 
-Inputs = TypeVar("Inputs")  # a task's data once it is read, before it is split and encoded
 Report = dict[str, Any]  # what --json prints
 
 
@@ -122,7 +121,7 @@ class Trial(Protocol):
         """Scores the fitted model beside a baseline. Every process calls this."""
 
 
-class Task(Protocol[Inputs]):
+class Task[Inputs](Protocol):
     """How a model is given its data, trained, scored and loaded."""
 
     @property

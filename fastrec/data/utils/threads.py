@@ -7,18 +7,14 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import pyarrow as pa
 
 MAX_THREADS = 8
 MIN_PARALLEL_SIZE = 10_000  # entries an item; below this, threads cost more than they save
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def thread_map(
+def thread_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], item_size: int
 ) -> list[Result]:
     """Returns `function(item)` for each item, in order, using threads if the items are large.
@@ -32,7 +28,7 @@ def thread_map(
         return list(pool.map(lambda item: context.copy().run(function, item), items))
 
 
-def prefetch(items: Iterator[Item]) -> Iterator[Item]:
+def prefetch[Item](items: Iterator[Item]) -> Iterator[Item]:
     """Yields the same items, computing the next one in a thread while the caller has the last.
 
     The first two are computed in the caller's thread, so an iterator of one item starts no thread.
