@@ -131,4 +131,5 @@ gpu-check-no-card: $(INSTALLED) .venv/triton-oldest .venv/triton-newest
 $(INSTALLED): .venv/.requirements pyproject.toml CMakeLists.txt $(CXX_FILES)
 	$(BIN)/pip install -q --no-build-isolation -e ".[train]" --config-settings build-dir=build/dev \
 		--config-settings cmake.define.FASTREC_WERROR=$(if $(CI),ON,OFF)
+	$(BIN)/python tools/install_gensim.py
 	touch $@

@@ -79,6 +79,25 @@ def test_synthetic_rows_train_without_the_readers():
     assert "logistic regression" in done.stdout, done.stderr
 
 
+def test_without_gensim_deepconn_says_what_to_do_before_it_reads(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "gensim", None)
+    done = run(*SMALL_DEEPCONN, tmp_path / "never-opened.csv")
+    assert done.exit_code == 1
+    assert "python tools/install_gensim.py" in done.stderr
+    assert "--vectors" in done.stderr
+
+
+def test_a_file_of_vectors_and_a_saved_model_need_no_gensim(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "gensim", None)
+    reviews, vectors = tmp_path / "reviews.csv", tmp_path / "vectors.txt"
+    columns = review_columns()
+    pd.DataFrame(columns).to_csv(reviews, index=False)
+    words = sorted({word for text in columns["text"] for word in text.split()})
+    vectors.write_text("".join(f"{word} {n} {n % 3} 1\n" for n, word in enumerate(words)))
+    run_json(*SMALL_DEEPCONN, reviews, "--vectors", vectors, "--out", tmp_path / "model")
+    run_json("train", "deepconn", reviews, "--from", tmp_path / "model", "--epochs", 1)
+
+
 @pytest.mark.slow
 def test_ctrl_c_saves_and_says_how_to_resume(tmp_path):
     words = ["train", "pnn", "--epochs", "4", "--out", tmp_path / "m", "--resume"]

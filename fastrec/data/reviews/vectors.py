@@ -1,5 +1,6 @@
 """Builds a vocabulary's embedding table: from a word2vec or GloVe file, or by training word2vec."""
 
+import importlib.util
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fastrec.data import DataError
+from fastrec.data.messages import spell_option
 from fastrec.data.reviews.words import OOV_ID, Vocabulary, normalise
 
 # Vectors from a small corpus crowd into a few directions. They are partly whitened, by raising
@@ -15,10 +17,21 @@ from fastrec.data.reviews.words import OOV_ID, Vocabulary, normalise
 WHITENING_POWER = 0.3
 
 
+def require_gensim() -> None:
+    """Raises an error that says what to do if gensim, which trains word2vec, is not installed."""
+    if importlib.util.find_spec("gensim") is None:
+        raise DataError(
+            "training word vectors needs gensim, which is not installed. In a clone of fastrec, "
+            "run: python tools/install_gensim.py. Or give a word2vec or GloVe file with "
+            f"{spell_option('vectors')}"
+        )
+
+
 def train_vectors(
     texts: Sequence[list[str]], vocabulary: Vocabulary, dim: int, seed: int
 ) -> Tensor:
     """Trains word2vec on the texts, and returns the embedding table."""
+    require_gensim()
     from gensim.models import Word2Vec  # slow to import, and a saved model has no need of it
 
     known = [[word for word in text if word in vocabulary.ids] for text in texts]

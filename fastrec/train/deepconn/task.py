@@ -13,6 +13,7 @@ from fastrec.data.messages import plural, spell_option
 from fastrec.data.options import FileOptions, ReviewColumns, SplitOptions, listed_names
 from fastrec.data.reviews import Reviews
 from fastrec.data.reviews.library import Library
+from fastrec.data.reviews.vectors import require_gensim
 from fastrec.data.synthetic import synthetic_reviews
 from fastrec.models import DeepCoNN
 from fastrec.train.callbacks import Watcher
@@ -56,6 +57,8 @@ class DeepConnTask:
             known, vectors = _stored_library_and_vectors(config.checkpoint)
             header = config.checkpoint.config.get("columns")
             reading |= {"remembered": header, "spelling": known.spelling}
+        elif not vectors:
+            require_gensim()  # before the reviews, which can take minutes to read
         if files.columns:
             header = listed_names(files.columns)
         if sources.data is None:
