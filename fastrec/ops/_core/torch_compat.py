@@ -96,7 +96,9 @@ func_transform_active = (
     _probe("_C._are_functorch_transforms_active", _call) or _func_transform_active
 )
 _HAS_DUAL_LEVEL = _probe("autograd.forward_ad._current_level") is not None
-_HAS_EXPORT_FLAG = _probe("compiler._is_exporting_flag") is not None
+# In torch 2.10, the public `is_exporting` is also true under `torch.compile`, so the flag behind it
+# is read. The newest releases have no such flag, and their `is_exporting` is exact.
+_HAS_EXPORT_FLAG = torch.__version__ < "2.15" and _probe("compiler._is_exporting_flag") is not None
 
 
 def transform_active() -> bool:
@@ -104,7 +106,6 @@ def transform_active() -> bool:
     return (
         func_transform_active()
         or (forward_ad._current_level >= 0 if _HAS_DUAL_LEVEL else _forward_ad_active())
-        # In torch 2.10, the public `is_exporting` is also true under `torch.compile`.
         or (compiler._is_exporting_flag if _HAS_EXPORT_FLAG else compiler.is_exporting())
         or torch.jit.is_tracing()
     )
