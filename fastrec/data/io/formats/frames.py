@@ -66,7 +66,7 @@ def _named_columns(data: Any) -> list[tuple[Any, Any]] | None:
 
 def _array_columns(data: Any, source_name: str, request: ReadRequest) -> list[tuple[Any, Any]]:
     """Names an array's columns as given, or else as remembered, or else 0, 1 and so on."""
-    array = np.array(data, dtype=object) if isinstance(data, list) else np.asarray(data)
+    array = np.asarray(data, dtype=object if isinstance(data, list) else None)
     if array.ndim != 2:
         raise DataError(
             f"got a {type(data).__name__} of shape {list(array.shape)}; expected a path, a frame, "

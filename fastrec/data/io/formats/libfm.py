@@ -188,7 +188,7 @@ def _infer_cuts(rows: np.ndarray, ids: np.ndarray) -> list[int]:
     is_interval = (rows[1:] == rows[:-1]) & (ids[1:] > ids[:-1])
     low, high = ids[:-1][is_interval], ids[1:][is_interval]
     cuts: list[int] = []
-    max_fields = min(MAX_INFERRED_FIELDS, 2 * np.bincount(rows).max(initial=0))
+    max_fields = min(MAX_INFERRED_FIELDS, 2 * int(np.bincount(rows).max(initial=0)))
     while len(high):  # greedily, at the end of the interval that ends first
         cut = int(high.min())
         cuts.append(cut)

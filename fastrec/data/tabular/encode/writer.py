@@ -73,7 +73,7 @@ class SplitWriter:
 
     def _count_oov(self, block: EncodedBlock, row_splits: np.ndarray) -> None:
         split_count = len(self.splits)
-        rows_per_split = [np.count_nonzero(row_splits == number) for number in range(split_count)]
+        rows_per_split = [int(np.count_nonzero(row_splits == n)) for n in range(split_count)]
         for field, entries in enumerate(block.entries):
             if entries.oov_rows is None:  # it has no vocabulary
                 continue
@@ -105,10 +105,11 @@ def _merge_entries(parts: list[Entries], row_count: int) -> FieldEntries:
     """Merges entries into one field, sorted by row. A row without any gets the missing id."""
     if parts[0].rows is None:
         return FieldEntries(parts[0].ids)
-    rows = np.concatenate([part.rows for part in parts])
+    rows = np.concatenate([part.rows for part in parts if part.rows is not None])
     ids = np.concatenate([part.ids for part in parts])
-    is_weighted = parts[0].weights is not None
-    weights = np.concatenate([part.weights for part in parts]) if is_weighted else None
+    weights = None
+    if parts[0].weights is not None:
+        weights = np.concatenate([part.weights for part in parts if part.weights is not None])
     lengths = np.bincount(rows, minlength=row_count)
     if len(parts) == 1 and (lengths == 1).all():
         return FieldEntries(ids, weights)

@@ -16,12 +16,12 @@ def quantile_edges(values: np.ndarray) -> list[float]:
     digits stays in its bucket.
     """
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    is_spike = counts * _bucket_count(counts.sum()) >= counts.sum()
+    is_spike = counts * _bucket_count(int(counts.sum())) >= counts.sum()
     if len(distinct) < MIN_DISTINCT_VALUES:  # as with half stars, each frequent one gets a bucket
         is_spike |= counts >= DEFAULT_MIN_COUNT
     spikes = np.flatnonzero(is_spike)
     other_counts = np.where(is_spike, 0, counts)
-    buckets = _bucket_count(other_counts.sum())
+    buckets = _bucket_count(int(other_counts.sum()))
     ranks = np.arange(1, buckets) * other_counts.sum() // buckets
     quantiles = np.searchsorted(np.cumsum(other_counts), ranks, side="right")
     # An edge goes above each of these distinct values.
