@@ -11,6 +11,9 @@ KERNELS := $(filter csrc/kernels/%.cpp,$(CXX_FILES))
 AVX_OBJECTS := $(foreach isa,avx2 avx512,$(KERNELS:%=build/dev/CMakeFiles/$(isa).dir/%.o))
 INSTALLED := .venv/.installed
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist worksteal
+# The latest FBGEMM, which TorchRec imports, loads only with this torch. It also still has TorchScript.
+OLDER_TORCH := .venv/torch-2.14
+WITH_OLDER_TORCH := PYTHONPATH=$(CURDIR)/$(OLDER_TORCH)
 
 # Another build of the extension, in build/$(1), and the kernels' tests on it.
 build = $(BIN)/cmake -S . -B build/$(1) -G Ninja -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python \
@@ -36,6 +39,8 @@ test-slow: $(INSTALLED)  ## Over 2^31 elements, and quality on real data over se
 
 test-peers: $(INSTALLED) .venv/.peers  ## Against the libraries that `accelerate` knows, and ONNX
 	$(BIN)/pytest -q tests/peers/test_*.py
+	$(WITH_OLDER_TORCH) $(BIN)/pytest -q -k "torchrec or torchscript" tests/peers/test_*.py \
+		tests/models tests/integrations
 
 # A processor without AVX-512 gets those tile shapes built from AVX2 instructions.
 test-sanitized: $(INSTALLED)  ## The C++ under AddressSanitizer and UBSan
@@ -80,13 +85,14 @@ bench-report: $(INSTALLED)  ## Time the operations for this machine's page, then
 	$(BIN)/python -m bench.training.deepconn_epoch
 
 bench-steps: $(INSTALLED) .venv/.peers .venv/.xlearn  ## Whole steps and epochs, against all rivals
-	for script in training.steps training.pnn_libraries embeddings.fbgemm_update \
+	for script in training.steps training.pnn_libraries \
 		embeddings.table_growth training.xlearn_epochs; \
 	do $(BIN)/python -m bench.$$script --out docs/results || exit; done
+	$(WITH_OLDER_TORCH) $(BIN)/python -m bench.embeddings.fbgemm_update --out docs/results
 	$(MAKE) results
 
 bench-peers: $(INSTALLED) .venv/.peers  ## Other libraries, before and after `accelerate`
-	$(BIN)/python -m bench.integrations.accelerate --out docs/results
+	$(WITH_OLDER_TORCH) $(BIN)/python -m bench.integrations.accelerate --out docs/results
 	$(MAKE) results
 
 sweep: $(INSTALLED)  ## Fresh random shapes of everything; ARGS=--help lists the options
@@ -119,7 +125,12 @@ gpu-check-no-card: $(INSTALLED) .venv/triton-oldest .venv/triton-newest
 	$(BIN)/pip install -q -r $<
 	touch $@
 
-.venv/.peers: .venv/.requirements tests/peers/requirements.txt tests/peers/libraries.txt
+# It shares .venv's other packages. Of the CUDA libraries that it loads, only cuRAND is not among them.
+$(OLDER_TORCH): .venv/.requirements
+	$(BIN)/pip install -q --no-deps --upgrade --target $@ torch==2.14.1 nvidia-curand==10.4.5.76
+	touch $@
+
+.venv/.peers: .venv/.requirements $(OLDER_TORCH) tests/peers/requirements.txt tests/peers/libraries.txt
 	$(BIN)/pip install -q --no-warn-conflicts -r tests/peers/requirements.txt
 	$(BIN)/pip install -q --no-deps -r tests/peers/libraries.txt
 	touch $@

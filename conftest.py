@@ -21,6 +21,11 @@ if os.environ.get("FASTREC_TEST_EXTENSION"):
     _spec.loader.exec_module(sys.modules[_spec.name])
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("torchscript") and not hasattr(torch.jit, "script"):
+        pytest.skip("this release of torch has no TorchScript")
+
+
 @pytest.fixture(autouse=True)
 def _seeded(doctest_namespace):
     """Seeds torch before each test, and lets doctests use it without an import."""

@@ -109,6 +109,7 @@ def test_inputs_that_no_kernel_takes_go_to_the_original():
     assert torch.equal(layer(x), Outer.forward(layer, x))
 
 
+@pytest.mark.torchscript
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_scripting_and_tracing_work_and_leave_the_model_fast():
     model, x = nn.Sequential(Scriptable()), torch.randn(2, 3, 4, requires_grad=True)

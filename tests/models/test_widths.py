@@ -50,8 +50,13 @@ def test_widths_that_do_not_fit_are_named(build):
         module(IDS, widths=[1, 3])
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
-def test_a_call_with_ids_alone_is_traced_and_exported(build):
+def test_a_call_with_ids_alone_is_exported(build):
     module, other = build(SIZES, 4, widths=[1, 4]), IDS.flip(0)
-    traced, exported = torch.jit.trace(module, IDS), torch.export.export(module, (IDS,)).module()
-    assert_close([traced(other), exported(other)], [module(other)] * 2)
+    assert_close([torch.export.export(module, (IDS,)).module()(other)], [module(other)])
+
+
+@pytest.mark.torchscript
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_a_call_with_ids_alone_is_traced(build):
+    module, other = build(SIZES, 4, widths=[1, 4]), IDS.flip(0)
+    assert_close([torch.jit.trace(module, IDS)(other)], [module(other)])

@@ -4,6 +4,7 @@ import sys
 import types
 from functools import partial
 
+import pytest
 import torch
 
 # Importing DeepCTR-Torch would otherwise ask the network for its newest version.
@@ -15,7 +16,12 @@ from recbole.model.context_aware_recommender import pnn as recbole  # noqa: E402
 from recbole.model.layers import BaseFactorizationMachine  # noqa: E402
 from torch_rechub.basic import layers as rechub  # noqa: E402
 from torchfm import layer as torchfm  # noqa: E402
-from torchrec.models.dlrm import InteractionArch  # noqa: E402
+
+# TorchRec loads FBGEMM, whose binaries suit one release of torch. With any other release TorchRec
+# is left out, and `make test-peers` runs its tests a second time on the release that suits it.
+FBGEMM_TORCH = "2.14"
+HAS_TORCHREC = torch.__version__.startswith(f"{FBGEMM_TORCH}.")
+needs_torchrec = pytest.mark.skipif(not HAS_TORCHREC, reason=f"FBGEMM needs torch {FBGEMM_TORCH}")
 
 IDS = 20  # for each field of torchfm's field-aware layer
 
@@ -55,7 +61,7 @@ def layers(fields, dim):
         }
 
     outputs = ("product_sum", "bi_interaction", "inner_product", "elementwise_product")
-    return {
+    known = {
         ("DeepCTR-Torch", "FM"): (deepctr.FM, stacked),
         ("DeepCTR-Torch", "BiInteractionPooling"): (deepctr.BiInteractionPooling, stacked),
         **both("DeepCTR-Torch", deepctr.InnerProductLayer, listed),
@@ -79,5 +85,10 @@ def layers(fields, dim):
             partial(torchfm.FieldAwareFactorizationMachine, [IDS] * fields, dim),
             ids,
         ),
-        ("TorchRec", "InteractionArch"): (partial(InteractionArch, fields - 1), dense_and_sparse),
     }
+    if HAS_TORCHREC:
+        from torchrec.models.dlrm import InteractionArch
+
+        interaction = partial(InteractionArch, fields - 1)
+        known["TorchRec", "InteractionArch"] = (interaction, dense_and_sparse)
+    return known

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits
 
-import tests.peers.layers  # noqa: F401  (turns the version check off)
+from tests.peers.layers import HAS_TORCHREC  # the import also turns the version check off
 
 
 @dataclass
@@ -192,8 +192,9 @@ MODELS = {
     "RecBole PNN": recbole,
     "torch-rechub DeepFFM": rechub,
     "torchfm PNN": torchfm,
-    "TorchRec DLRM": torchrec,
 }
+if HAS_TORCHREC:
+    MODELS["TorchRec DLRM"] = torchrec
 
 
 def build(name, setting):

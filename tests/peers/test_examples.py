@@ -1,6 +1,6 @@
 import re
 
-import tests.peers.layers  # noqa: F401  (turns DeepCTR-Torch's version check off)
+from tests.peers.layers import needs_torchrec  # also turns DeepCTR-Torch's version check off
 from tests.test_examples import last_number, run_example
 from tests.train.test_distributed import torchrun
 
@@ -11,6 +11,7 @@ def test_the_deepctr_model_is_accelerated_and_learns(pytestconfig, capsys):
     assert last_number(lines[-1]) < 0.5
 
 
+@needs_torchrec
 def test_the_torchrec_model_shards_its_tables_and_learns(pytestconfig):
     shown = torchrun(pytestconfig.rootpath / "examples" / "torchrec_sharded.py").stdout
     first, second = (set(own.split(", ")) for own in re.findall(r"holds (field.*)", shown))

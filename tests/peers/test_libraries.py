@@ -11,7 +11,7 @@ from fastrec import accelerate
 from fastrec.data.synthetic import synthetic_clicks
 from tests.compare import assert_close
 from tests.ops.test_integration import Calls
-from tests.peers.layers import layers
+from tests.peers.layers import layers, needs_torchrec
 from tests.peers.models import MODELS, Setting, build
 
 LAYERS = layers(fields=6, dim=5)
@@ -72,6 +72,7 @@ def test_each_librarys_own_training_gives_the_same_losses(name, tmp_path):
     assert expected[-1] < expected[0]
 
 
+@needs_torchrec
 def test_torchrecs_other_factorization_machine_is_left():
     from torchrec.modules.deepfm import FactorizationMachine
 
@@ -80,6 +81,7 @@ def test_torchrecs_other_factorization_machine_is_left():
     assert "formula" in report.left[0].note
 
 
+@needs_torchrec
 def test_torchrec_can_still_trace_its_interaction():
     from torchrec.fx import symbolic_trace
 

@@ -80,15 +80,23 @@ def test_every_layer_and_model_goes_through_the_torchscript_exporter(name):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
 
 
-CONVERTERS = {
-    "script": lambda layer, inputs: torch.jit.script(layer)(*inputs),
-    "trace": lambda layer, inputs: torch.jit.trace(layer, inputs)(*inputs),
-    "onnx": through_torchscript_exporter,
-}
+def scripted(layer, inputs):
+    return torch.jit.script(layer)(*inputs)
+
+
+def traced(layer, inputs):
+    return torch.jit.trace(layer, inputs)(*inputs)
+
+
+CONVERTERS = [
+    pytest.param(scripted, id="script", marks=pytest.mark.torchscript),
+    pytest.param(traced, id="trace", marks=pytest.mark.torchscript),
+    pytest.param(through_torchscript_exporter, id="onnx"),
+]
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("convert", CONVERTERS.values(), ids=CONVERTERS)
+@pytest.mark.parametrize("convert", CONVERTERS)
 @pytest.mark.parametrize("name", layers(4, 3), ids=" ".join)
 def test_what_converted_before_accelerate_still_does(name, convert):
     make, inputs = layers(4, 3)[name]
