@@ -12,6 +12,7 @@ import typer
 from fastrec.cli.common import Device, Json, exit_on_user_error, print_scores, print_table
 from fastrec.cli.flags import with_flags
 from fastrec.cli.progress import ConsoleWatcher
+from fastrec.data.io.files import find_files
 from fastrec.train import ModelError, SettingError, load
 from fastrec.train.checkpoint.output import open_output
 from fastrec.train.deepconn.model import ReviewModel
@@ -45,8 +46,6 @@ def predict(
     **file_options: Any,
 ) -> None:
     """Write a click probability, or a rating, for each row: one a line, in the rows' order."""
-    from fastrec.data.io.files import find_files  # synthetic rows train without smart_open
-
     with exit_on_user_error(), contextlib.ExitStack() as stack:
         file: IO[bytes] = sys.stdout.buffer
         if out:

@@ -14,8 +14,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from smart_open.compression import compression_wrapper
-
 from fastrec.data import DataError
 
 STANDARD_INPUT = Path("-")
@@ -88,6 +86,9 @@ def open_binary(path: Path) -> Iterator[IO[bytes]]:
                 file = stack.enter_context(_open_only_member(path, zipfile.ZipFile(file)))
             for signature, compression in _COMPRESSIONS.items():
                 if re.match(signature, magic):
+                    # Only compressed files need smart_open.
+                    from smart_open.compression import compression_wrapper
+
                     file = stack.enter_context(compression_wrapper(file, "rb", compression))
         yield io.BufferedReader(_CheckedReader(path, file))
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fastrec.data import DataError
+from fastrec.data.io.formats.word_vectors import stream_vectors, unreadable
 from fastrec.data.messages import spell_option
 from fastrec.data.reviews.words import OOV_ID, Vocabulary, normalise
 
@@ -46,9 +47,6 @@ def read_vectors(path: Path, vocabulary: Vocabulary, seed: int) -> tuple[Tensor,
 
     The file is streamed, and only those words' vectors are kept in memory.
     """
-    # Synthetic data trains without smart_open, which this module needs.
-    from fastrec.data.io.formats.word_vectors import stream_vectors, unreadable
-
     if path.is_dir() or not path.exists():
         raise DataError(f"{path} is not a file")
     with np.errstate(over="ignore", invalid="ignore"):  # such numbers are refused just below

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fastrec.data import DataError
+from fastrec.data.io.files import find_files
 from fastrec.data.messages import spell_option
 from fastrec.train.checkpoint import history, state
 from fastrec.train.checkpoint.manifest import ModelError
@@ -66,8 +67,6 @@ def _files_of(source: Any) -> list[Path]:
         return [file for path in source for file in _files_of(path)]
     if not isinstance(source, str | os.PathLike):
         return []
-    from fastrec.data.io.files import find_files  # synthetic rows train without smart_open
-
     try:
         return find_files(source)
     except (DataError, OSError):  # the reader will report it
