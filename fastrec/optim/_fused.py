@@ -16,6 +16,8 @@ def prepare(weight: Tensor, state: dict[str, Any]) -> bool:
         return False  # It has gaps or overlaps.
     if grad is not None and grad.stride() != strides:
         weight.grad = _laid_out_as(weight, grad)
+    if "step" in state and state["step"].device != weight.device:
+        state["step"] = state["step"].to(weight.device)  # A sparse step counts on the CPU.
     for name, value in state.items():
         if name == "step" or not isinstance(value, Tensor):
             continue

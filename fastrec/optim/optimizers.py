@@ -25,6 +25,11 @@ class Adam(SparseOptimizer, torch.optim.Adam):
     FUSED_DEVICES = ("cpu", "cuda")
 
     def update_rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
+        state = self.state[weight]
+        if "step" in state and not (group["capturable"] or state["step"].is_cpu):
+            # In a fused group, `load_state_dict` moves every count to the GPU. The step size would
+            # then be computed there, more slowly and not always to the bits of an unbroken run.
+            state["step"] = state["step"].cpu()
         step = self.count_step(group, weight)
         beta1, beta2 = map(float, group["betas"])
         decay, decoupled = group["weight_decay"], group["decoupled_weight_decay"]

@@ -7,6 +7,7 @@ import torch
 
 from fastrec import optim
 from tests.compare import assert_close, error
+from tests.gpu.devices import needs_gpu
 
 FUSED = [
     ("Adam", {}),
@@ -98,3 +99,19 @@ def test_training_goes_on_from_the_state_of_sparse_adam_and_back(first, second):
         for optimizer in optimizers:
             optimizer.step()
     assert_close([moved], [stayed])
+
+
+@needs_gpu
+def test_cuda_steps_are_counted_where_each_kind_of_gradient_needs_them():
+    """torch's fused kernel reads the count on the GPU, and the row update reads it on the CPU."""
+    table = torch.nn.Embedding(4, 2, device="cuda")
+    optimizer = optim.Adam(table.parameters())
+    for count, sparse in enumerate([True, True, False, True], 1):
+        table.sparse = sparse
+        optimizer.zero_grad()
+        table(torch.tensor([1], device="cuda")).sum().backward()
+        optimizer.step()
+        step = optimizer.state[table.weight]["step"]
+        assert (step.item(), step.is_cpu) == (count, sparse)
+        if count == 1:
+            optimizer.load_state_dict(optimizer.state_dict())
