@@ -58,12 +58,15 @@ class ProcessGroup:
 
     @classmethod
     def join(cls, device: torch.device) -> "ProcessGroup":
-        """Joins torch's default group, and initialises it first if `torchrun` describes one."""
+        """Joins torch's default group, and initialises it first if `torchrun` describes one.
+
+        In a group, a GPU becomes the current device, since NCCL exchanges objects through that one.
+        """
+        if not is_initialized() and int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls()
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
         if not is_initialized():
-            if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-                return cls()
-            if device.type == "cuda":
-                torch.cuda.set_device(device)
             backend = "nccl" if device.type == "cuda" else "gloo"
             distributed.init_process_group(backend, timeout=TIMEOUT)
             atexit.register(distributed.destroy_process_group)

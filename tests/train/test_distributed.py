@@ -9,9 +9,11 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import torch
 
 from fastrec.train import Watcher, load, train
 from fastrec.train.checkpoint.checkpointer import Stopped
+from fastrec.train.distributed import ProcessGroup
 from tests.data.datasets import save, shop, uneven_rows
 from tests.train.runs import TABULAR_MODELS, CtrlC, assert_same, small, without_learning_curve
 
@@ -55,6 +57,20 @@ def test_two_processes_reach_the_weights_of_one_and_can_resume(tmp_path):
     for name in RUNS:
         assert_same(tmp_path / "two" / name, tmp_path / "one" / name, 2e-5)
     assert_same(tmp_path / "two" / "broken", tmp_path / "two" / "whole")
+
+
+@pytest.mark.parametrize("by_the_user", [False, True])
+def test_joining_a_group_makes_the_gpu_current_whoever_made_the_group(by_the_user, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with (
+        mock.patch("fastrec.train.distributed.distributed") as distributed,
+        mock.patch("fastrec.train.distributed.atexit"),
+        mock.patch("torch.cuda.set_device") as set_device,
+    ):
+        distributed.is_initialized.return_value = by_the_user
+        ProcessGroup.join(torch.device("cuda", 1))
+    set_device.assert_called_once_with(torch.device("cuda", 1))
+    assert distributed.init_process_group.called != by_the_user
 
 
 @pytest.mark.slow
