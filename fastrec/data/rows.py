@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from fastrec.data.utils.arrays import ceil_div
+from fastrec.data.utils.transfer import to_device
 
 CHUNK_ROWS = 128  # consecutive rows that are read from disk together
 MAX_BUFFER_ROWS = 1 << 17  # the most rows in the shuffle buffer
@@ -29,7 +30,8 @@ class RowBuffer(Protocol):
 
     def __len__(self) -> int: ...
 
-    def to(self, device: torch.device) -> "RowBuffer": ...
+    def to(self, device: torch.device) -> "RowBuffer":
+        """Moves the targets, and any inputs that need no more work on the host, without waiting."""
 
     def call_model(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
         """Calls the model on the batch `index`, and returns its outputs."""
@@ -69,7 +71,7 @@ class Rows:
         return tuple(x[index] for x in self.inputs)
 
     def call_model(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
-        inputs = [x.to(device) for x in self.batch(index)]
+        inputs = to_device(self.batch(index), device)
         return model(*inputs) if self.widths is None else model(*inputs, widths=self.widths)
 
     def take(self, index: np.ndarray) -> "Rows":
@@ -77,8 +79,8 @@ class Rows:
         return dataclasses.replace(self, inputs=inputs, targets=self.targets[index])
 
     def to(self, device: torch.device) -> "Rows":
-        inputs = tuple(x.to(device) for x in self.inputs)
-        return dataclasses.replace(self, inputs=inputs, targets=self.targets.to(device))
+        *inputs, targets = to_device([*self.inputs, self.targets], device)
+        return dataclasses.replace(self, inputs=tuple(inputs), targets=targets)
 
 
 def iter_buffers(

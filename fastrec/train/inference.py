@@ -29,8 +29,9 @@ def outputs_and_targets(
     device = device_of(model)
     size = max(1, min(MAX_BATCH_ROWS, MAX_BATCH_IDS // rows.width))
     for buffer in iter_buffers(rows, size) if mask is None else iter_masked_buffers(rows, mask):
+        on_device = buffer.to(device)
         batches = (slice(start, start + size) for start in range(0, len(buffer), size))
-        outputs = torch.cat([buffer.call_model(model, batch, device) for batch in batches])
+        outputs = torch.cat([on_device.call_model(model, batch, device) for batch in batches])
         yield outputs.cpu(), buffer.targets
 
 

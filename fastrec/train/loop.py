@@ -165,7 +165,7 @@ class Trainer:
             else contextlib.nullcontext()
         ):
             outputs = buffer.call_model(module, shard, self.device)
-        loss = self.objective.loss(outputs.float(), buffer.targets[shard].to(self.device))
+        loss = self.objective.loss(outputs.float(), buffer.targets[shard])
         if loss_weight != 1:
             loss = loss * loss_weight
         self.optimizer.zero_grad()

@@ -4,7 +4,7 @@ import itertools
 import statistics
 import sys
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from fastrec.data.reviews.documents import Documents, TokenStore
 from fastrec.data.reviews.records import Review
 from fastrec.data.reviews.words import OOV_ID, Vocabulary
 from fastrec.data.rows import Rows
+from fastrec.data.utils.transfer import to_device
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class RatingRows(Rows):
         return user_tokens, item_tokens, user_lengths, item_lengths, users, items
 
     def to(self, device: torch.device) -> Rows:
-        return self  # documents are assembled on the host
+        """Moves only the targets, since documents are assembled from the ids on the host."""
+        [targets] = to_device([self.targets], device)
+        return replace(self, targets=targets)
 
 
 class Library:

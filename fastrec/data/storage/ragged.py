@@ -5,7 +5,7 @@ rows are bucketed by length first, so that one long row does not widen all the o
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from fastrec.data.storage.chunks import plan_reads
 from fastrec.data.storage.padded import PADDING_ID, FieldEntries
 from fastrec.data.utils.arrays import concat_ranges, exclusive_cumsum
 from fastrec.data.utils.spill import SpillFile
+from fastrec.data.utils.transfer import to_device
 
 BUCKET_GROWTH = 4  # the ratio of one length bucket's upper limit to the previous one's
 
@@ -40,7 +41,9 @@ class RaggedRows:
         return len(self.targets)
 
     def to(self, device: torch.device) -> "RaggedRows":
-        return self  # batches are padded on the host
+        """Moves only the targets, since batches are padded on the host."""
+        [targets] = to_device([self.targets], device)
+        return replace(self, targets=targets)
 
     def batch(self, index: slice) -> list[Tensor]:
         """Returns the model's arguments for these rows, with every field at its full width."""
@@ -51,13 +54,14 @@ class RaggedRows:
         rows = np.arange(*index.indices(len(self)))
         buckets, outputs = [], []
         for bucket, widths in self._length_buckets(rows):
-            inputs = [x.to(device) for x in self._pad(rows[bucket], widths)]
+            inputs = to_device(self._pad(rows[bucket], widths), device)
             outputs.append(model(*inputs, widths=tuple(widths.tolist())))
             buckets.append(bucket)
         if len(outputs) == 1:
             return outputs[0]
-        original_order = torch.from_numpy(np.argsort(np.concatenate(buckets)))
-        return torch.cat(outputs)[original_order.to(device)]
+        order = torch.from_numpy(np.argsort(np.concatenate(buckets)))
+        [original_order] = to_device([order], device)
+        return torch.cat(outputs).index_select(0, original_order)
 
     def _length_buckets(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields each bucket's positions in `rows`, and the widths to pad its fields to."""

@@ -4,4 +4,5 @@
 - `strings`: vectorised tests and replacements on Arrow strings.
 - `spill`: a temporary file for arrays that should not stay in memory.
 - `threads`: a parallel map and a prefetcher.
+- `transfer`: copies to a GPU that do not wait for it.
 """

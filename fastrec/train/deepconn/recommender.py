@@ -10,6 +10,7 @@ from torch import Tensor
 from fastrec.data.reviews.documents import Documents
 from fastrec.data.reviews.library import Library
 from fastrec.data.reviews.words import tokenize
+from fastrec.data.utils.transfer import to_device
 from fastrec.models import DeepCoNN
 from fastrec.train.inference import eval_view
 
@@ -33,7 +34,7 @@ class Recommender:
 
     @torch.no_grad()
     def _encode(self, encode: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-        return encode(*(x.to(self.model.offset.device) for x in inputs))
+        return encode(*to_device(inputs, self.model.offset.device))
 
     def _encode_all(self, encode: Callable[..., Tensor], documents: Documents) -> Tensor:
         vectors = []
