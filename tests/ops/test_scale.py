@@ -1,5 +1,7 @@
 """Memory in use, and sizes past 32 bits."""
 
+import fcntl
+
 import pytest
 import torch
 
@@ -26,13 +28,32 @@ def test_scratch_stays_within_the_size_of_the_data(case, device):
     assert peak < 2 * data  # the result and gradients, and as much again
 
 
+@pytest.fixture
+def huge_storage(kernel, tmp_path_factory):
+    """Gives an empty storage that may grow to gigabytes. On a GPU, one worker has it at a time."""
+    storage = torch.UntypedStorage(0, device=kernel.device)
+    if kernel.device == "cpu":  # Pages that are never touched cost nothing.
+        yield storage
+        return
+    with open(tmp_path_factory.getbasetemp().parent / "gpu-memory.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield storage
+        storage.resize_(0)  # The traceback of a failure would keep the memory.
+        torch.cuda.empty_cache()
+
+
 @every_entry
-def test_offsets_past_32_bits(entry, kernel):
-    """Puts the rows 2³⁰ values apart. On the CPU, pages that are never touched cost nothing."""
+def test_offsets_past_32_bits(entry, kernel, huge_storage):
+    """The rows' stride fits in 32 bits, but the offset of the fourth row does not."""
     first, *rest = entry.make((4, *entry.small[1:]), torch.float16, kernel.device)
     first = first if first.is_floating_point() else first.int()
-    storage = torch.empty(4, 2**30, dtype=first.dtype, device=kernel.device)
-    spread = storage[:, : first[0].numel()].view_as(first).copy_(first.detach())
+    stride, length = 3 * 2**28, first[0].numel()
+    size = (3 * stride + length) * first.element_size()
+    if first.is_cuda and size > torch.cuda.mem_get_info()[0]:
+        pytest.skip(f"the GPU does not have {size / 2**30:.1f} GiB free")
+    huge_storage.resize_(size)
+    rows = first.new_empty(0).set_(huge_storage, 0, (4, length), (stride, 1))
+    spread = rows.view_as(first).copy_(first.detach())
     grad, expected = evaluate(entry, [first, *rest])
     _, values = evaluate(entry, [spread.requires_grad_(first.requires_grad), *rest], grad)
     assert all(map(torch.equal, values, expected))

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +14,9 @@ from tests.compare import assert_close, assert_matches, error, evaluate, in_floa
 from tests.ops.entries import ROUTES
 
 HALVES = [torch.bfloat16, torch.float16]
+# Over this many values, the errors of two equally accurate results have a ratio of 1 ± 0.04. One
+# rounding more than a single one makes it 1.41, and one more than two makes it 1.22.
+POOLED_VALUES, MAX_ERROR_RATIO = 2048, 1.15
 # The variants that take other inputs than their workload's use no dot products.
 WITH_BFLOAT16_PRODUCTS = [
     x for x in ROUTES if x.contract.bfloat16_products and x.inputs == x.workload.inputs
@@ -62,8 +66,26 @@ def test_large_sizes_on_any_thread_count(route, backend, threads, count, dtype):
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_half_types_are_no_worse_than_eager(route, backend, dtype):
-    inputs = route.make(route.awkward[0], dtype, backend.device)
-    assert_no_worse_than_eager(route, inputs, dtype)
+    draw = partial(route.make, route.awkward[0], dtype, backend.device)
+    # The seed fixes the draw on a CPU. On a GPU, the incoming gradient depends on the card.
+    values = POOLED_VALUES if backend.device == "cuda" else 1
+    assert_no_worse_than_eager(route, route, draw, dtype, values)
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_a_kernel_that_rounds_once_more_than_eager_is_noticed(dtype):
+    """A draw has only eight values, too few to tell the two apart."""
+    plain = SimpleNamespace(eager=torch.mul, reference=torch.mul)
+
+    def draw():
+        return [torch.randn(8, dtype=dtype, requires_grad=True) for _ in range(2)]
+
+    def rounds_twice(x, y):
+        return ((x.float() * 1.37).to(dtype).float() * y / 1.37).to(dtype)
+
+    assert_no_worse_than_eager(lambda x, y: (x.float() * y).to(dtype), plain, draw, dtype)
+    with pytest.raises(AssertionError, match="times eager's error"):
+        assert_no_worse_than_eager(rounds_twice, plain, draw, dtype)
 
 
 @pytest.mark.parametrize("entry", WITH_BFLOAT16_PRODUCTS, ids=str)
@@ -75,16 +97,26 @@ def test_large_bfloat16_products_are_no_worse_than_eager(entry, products):
         pytest.skip(f"this processor does not multiply bfloat16 values as {products}")
     for sizes in entry.contract.bfloat16_products:
         with entry.route():
-            assert_no_worse_than_eager(entry, entry.make(sizes, torch.bfloat16), torch.bfloat16)
+            draw = partial(entry.make, sizes, torch.bfloat16)
+            assert_no_worse_than_eager(entry, entry, draw, torch.bfloat16, values=1)
 
 
-def assert_no_worse_than_eager(route, inputs, dtype):
-    grad, ours = evaluate(route, inputs)
-    _, eager = evaluate(route.eager, inputs, grad)
-    exact = in_float64(route.reference, inputs, grad)
-    for value, theirs, truth in zip(ours, eager, exact, strict=True):
-        assert value.dtype == dtype
-        assert error(value, truth) <= error(theirs, truth)
+def assert_no_worse_than_eager(function, formulas, draw, dtype, values=POOLED_VALUES):
+    """Compares root-mean-square errors, pooled over draws until each tensor has had `values`."""
+    errors, seen = [], 0  # The errors are by draw, then by tensor: ours and eager's.
+    while seen < values:
+        inputs = draw()
+        grad, ours = evaluate(function, inputs)
+        _, eager = evaluate(formulas.eager, inputs, grad)
+        exact = in_float64(formulas.reference, inputs, grad)
+        assert all(value.dtype == dtype for value in ours)
+        triples = zip(ours, eager, exact, strict=True)
+        errors.append([(error(x, truth), error(y, truth)) for x, y, truth in triples])
+        seen += min(value.numel() for value in ours)
+    for index, (own, theirs) in enumerate(torch.tensor(errors).norm(dim=0)):
+        assert own <= MAX_ERROR_RATIO * theirs, (
+            f"tensor {index}: {own / theirs} times eager's error"
+        )
 
 
 def _reversed_axes(x):
