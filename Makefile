@@ -98,17 +98,15 @@ bench-peers: $(INSTALLED) .venv/.peers  ## Other libraries, before and after `ac
 sweep: $(INSTALLED)  ## Fresh random shapes of everything; ARGS=--help lists the options
 	$(BIN)/python -m bench.sweep $(ARGS)
 
-# With a GPU this installs nothing: it needs only torch, Triton and pytest-xdist in $(PYTHON).
+# With a GPU this installs nothing, and uses the packages of $(PYTHON). STAGES="kernels training"
+# chooses some stages, and ARGS=--help lists them all.
 gpu-check:
 	@if $(PYTHON) -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null; \
 	then $(MAKE) gpu-check-card; else $(MAKE) gpu-check-no-card; fi
 
 .PHONY: gpu-check-card gpu-check-no-card
 gpu-check-card:
-	OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 $(PYTHON) -m pytest -q -n auto --maxprocesses 16 \
-		--dist worksteal -k cuda tests/ops tests/optim
-	$(PYTHON) -m bench.operations.speedups --device cuda --seconds 0 --out $(RESULTS)
-	$(PYTHON) -m bench.results $(RESULTS)
+	$(PYTHON) -m tests.gpu.check $(STAGES) --out $(RESULTS) $(ARGS)
 
 gpu-check-no-card: $(INSTALLED) .venv/triton-oldest .venv/triton-newest
 	$(PYTEST) -m '' -k triton tests/ops tests/optim
