@@ -23,7 +23,7 @@ CONTRACT_PATHS = ("tests/ops", "tests/optim", "tests/nn", "tests/models", "tests
 KERNEL_TESTS = (
     "test_matches_a_literal_loop_over_pairs",
     "test_half_types_are_no_worse_than_eager and bfloat16",
-    "test_each_route_matches_the_formula_when_forced",
+    "matches_the_formula_when_forced",
     "test_ipnn_with_long_embeddings_recomputes_what_cancels",
     "test_a_sparse_gradient_names_the_touched_rows_alone",
     "test_every_back_end_drops_the_same_values",

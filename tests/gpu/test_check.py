@@ -13,6 +13,12 @@ PASSES = "def test_cuda_passes(): pass\n"
 FAILS = "def test_cuda_fails(): assert 6 * 7 == 41\n"
 SKIPS = "import pytest\ndef test_cuda_skips(): pytest.skip()\ndef test_cpu(): pass\n"
 HANGS = "import time\ndef test_cuda_hangs(): time.sleep(100)\n"
+FALLS_BACK = """
+import warnings
+
+def test_cuda_falls_back():
+    warnings.warn("fastrec uses the plain PyTorch formula for fm on cuda:0", RuntimeWarning)
+"""
 BREAKS_THE_CONTEXT = """
 import sys
 from unittest import mock
@@ -65,7 +71,7 @@ def run(tmp_path, monkeypatch, capsys):
 def test_the_run_goes_on_after_failures_and_reports_each(run, suite):
     status, summary, log = run(
         {
-            "wrong": suite(FAILS + PASSES, "import a_missing_module"),
+            "wrong": suite(FAILS + PASSES, FALLS_BACK, "import a_missing_module"),
             "skipped": suite(SKIPS),
             "crash": script("raise SystemExit(3)"),
             "right": suite(PASSES, SKIPS),
@@ -73,7 +79,7 @@ def test_the_run_goes_on_after_failures_and_reports_each(run, suite):
     )
     assert status == 1
     assert summary == {
-        "wrong": "FAILED: 1 passed, 2 failed, 0 skipped",
+        "wrong": "FAILED: 1 passed, 3 failed, 0 skipped",
         "skipped": "FAILED, no test ran: 0 passed, 0 failed, 1 skipped",
         "crash": "FAILED: exit status 3",
         "right": "ok: 1 passed, 0 failed, 1 skipped",
