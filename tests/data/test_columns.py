@@ -192,7 +192,7 @@ def test_a_key_may_hold_values_in_one_file_and_objects_in_another(tmp_path):
 
 def test_times_give_the_hour_and_the_weekday():
     start = np.datetime64("2024-01-01T00:00:00")  # a Monday
-    times = start + np.sort(RNG.integers(14 * 86400, size=1000))
+    times = start + np.sort(RNG.integers(14 * 86400, size=1000)).astype("timedelta64[s]")
     for column in (times, times.astype(str), pd.Series(times).dt.tz_localize("UTC")):
         data = encoded(labelled(when=column), split="time")
         assert [kind for _, kind in fields(data)] == ["numeric", "hour of day", "day of week"]

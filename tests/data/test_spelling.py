@@ -33,7 +33,8 @@ def folder(tmp_path_factory):
         user=some(100, 101, 123456789012345678),
         code=pd.Categorical(some(7, 2500, 123456789012345678).astype(int)),
         day=some("2024-03-01", "2024-01-03", "2024-03-13"),
-        seen=np.datetime64("2024-02-20T00:00:00") + RNG.integers(20 * 86400, size=600),
+        seen=np.datetime64("2024-02-20T00:00:00")
+        + RNG.integers(20 * 86400, size=600).astype("timedelta64[s]"),
         city=some("Zürich", "Paris", None),
         views=RNG.integers(10**4, size=600),
         price=RNG.uniform(0, 2000, 600).round(2),

@@ -127,7 +127,8 @@ def _days_by_order(groups: _Groups) -> np.ndarray:
         valid &= short_year | (pc.binary_length(year).to_numpy() == 4)
         this_month = np.where(valid, (years - 1970) * 12 + months - 1, 0).astype("datetime64[M]")
         month_start = this_month.astype("datetime64[D]").astype(int)
-        month_length = (this_month + 1).astype("datetime64[D]").astype(int) - month_start
+        next_month = this_month + np.timedelta64(1, "M")
+        month_length = next_month.astype("datetime64[D]").astype(int) - month_start
         return np.where(valid & (days <= month_length), month_start + days - 1, np.nan)
 
     by_order = {
