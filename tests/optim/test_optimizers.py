@@ -109,7 +109,9 @@ def model_and_loss(device="cpu", sparse=True):
 
 def trained(name, step, device="cpu", **options):
     model, loss = model_and_loss(device)
-    optimizer = getattr(optim, name)(model.parameters(), 0.01, **options)
+    # RMSprop's first step is ten times its rate. Steps as large as the weights magnify rounding.
+    rate = 0.001 if name == "RMSprop" else 0.01
+    optimizer = getattr(optim, name)(model.parameters(), rate, **options)
     for _ in range(3):
         optimizer.zero_grad()
         step(optimizer, loss)
