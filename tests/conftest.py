@@ -10,7 +10,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import fastrec
+from fastrec.ops._core import self_check
 from fastrec.ops._core.operation import Operation
+from fastrec.ops._core.self_check import SelfCheck
 from fastrec.ops._embedding import row_gradients
 from fastrec.ops.update_rows import reference as update_rows_reference
 
@@ -74,12 +76,28 @@ def operation_classes(base=Operation):
         yield from operation_classes(kind)
 
 
+@contextlib.contextmanager
+def without_self_check():
+    """Leaves out the trials of new kernels, which call the formula and the launchers."""
+    with mock.patch.object(SelfCheck, "passes", return_value=True):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _failed_kernels_are_tried_again():
+    """Keeps one test's faulty kernel from sending later tests to the formula."""
+    yield
+    for check in self_check.ALL_CHECKS:
+        check.failed.clear()
+
+
 @pytest.fixture
 def no_formula():
     """Fails the test if a reference formula stands in for a kernel."""
     formulas = [(kind, "reference") for kind in operation_classes()]
     formulas += [(update_rows_reference, name) for name in ("update_rows", "sum_rows")]
     with contextlib.ExitStack() as patches:
+        patches.enter_context(without_self_check())
         for owner, name in formulas:
             refusal = AssertionError("no kernel ran")
             patches.enter_context(mock.patch.object(owner, name, side_effect=refusal))

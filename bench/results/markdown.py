@@ -52,6 +52,7 @@ def operations(run):
     for dtype, backward in sorted({(x["dtype"], x["backward"]) for x in run["rows"]}, reverse=True):
         rows = [x for x in run["rows"] if (x["dtype"], x["backward"]) == (dtype, backward)]
         title = f"{'Forward and backward' if backward else 'Forward alone'}, {dtype}"
+        title += ", other shapes" if run.get("cases") == "other" else ""
         yield section(title, header, map(_operation_cells, rows))
 
 

@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from bench.gpu_workers import Failure
 from bench.results import markdown
 from fastrec.bench import report
 
@@ -42,6 +43,19 @@ def collect(rows):
 def save(run, folder, name):
     if folder:
         report.save(run, folder / f"{name}.json")
+
+
+def save_each(rows, run, folder, name):
+    """Adds each row to the run and saves it, as the run is long. Returns the number of failures."""
+    failures = 0
+    for row in rows:
+        if isinstance(row, Failure):
+            failures += 1
+            progress(f"FAILED: {row.what}\n{row.error}")
+        else:
+            run["rows"].append(row)
+            save(run, folder, name)
+    return failures
 
 
 def show(run):

@@ -4,6 +4,7 @@ import json
 from typing import NamedTuple
 
 from bench.results import markdown
+from fastrec.bench import report
 
 
 class Page(NamedTuple):
@@ -22,10 +23,11 @@ def read_runs(folder):
 
 def page_of(name, run):
     method = "[Benchmarks](../benchmarks.md)"
+    if run["environment"].get("gpu"):  # one page for each card
+        return Page(report.file_name(run), run["machine"], "[GPUs](../gpu.md)")
     match run["benchmark"]:
         case "operations":  # one page for each machine
-            on_gpu = run["environment"]["gpu"]
-            return Page(name, run["machine"], "[GPUs](../gpu.md)" if on_gpu else method)
+            return Page(name, run["machine"], method)
         case "accelerate":
             title = f"`accelerate` on {run['machine']}"
             return Page(name, title, "[Moving from other libraries](../accelerate.md)")

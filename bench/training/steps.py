@@ -1,11 +1,14 @@
 """Times whole training steps against plain PyTorch with sparse embeddings."""
 
+import functools
 import itertools
+import sys
 
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 from torch.nn.functional import mse_loss
 
+from bench.gpu_workers import measure_in_turn
 from bench.results import output
 from bench.synthetic import clicks
 from bench.training.plain_models import PlainClickModel, plain_deepconn, without_lengths
@@ -18,6 +21,7 @@ PRODUCTS = ("pair", "inner", "outer", "both", "kernel")
 TITLES = {product: f"PNN, {product}" for product in PRODUCTS}
 TITLES |= {"deepfm": "DeepFM", "fm": "FM", "ffm": "FFM", "deepconn": "DeepCoNN"}
 BATCH, HIDDEN, DROPOUT, LEARNING_RATE = 4096, [400] * 3, 0.1, 1e-3
+SECONDS = {"cpu": 6, "cuda": 0.5}  # the least time for each row
 # Each step gets different rows, so that none finds its embeddings in cache or is memorised.
 ROWS_DRAWN = 2**20
 TEXT_BATCH, TEXT_LENGTH, WORD_DIM = 128, 500, 300  # DeepCoNN's batch scales with `--batch`
@@ -106,20 +110,37 @@ def deepconn_steps(batch, device, with_compile, autocast):
     return {name: step_of(model) for name, model in contenders.items()}
 
 
-def rows(options):
-    sizes = clicks.field_sizes(options.table_rows)
-    batches = make_batches(sizes, options.batch, options.device)
+def make_steps(name, options, batches):
     modes = {"with_compile": not options.eager, "autocast": options.bfloat16}
+    if name == "deepconn":
+        return deepconn_steps(max(1, options.batch * TEXT_BATCH // BATCH), options.device, **modes)
+    return click_steps(name, clicks.field_sizes(options.table_rows), batches, **modes)
+
+
+def measure(name, steps, options):
+    seconds = timing.take_turns(steps, options.seconds, options.device)
+    row = {"model": TITLES[name], "seconds": seconds}
+    row["speedup"] = seconds[fastest_rival(seconds)] / seconds[OURS]
+    output.progress(row)
+    return row
+
+
+def draw_batches(options):
+    return make_batches(clicks.field_sizes(options.table_rows), options.batch, options.device)
+
+
+def cpu_rows(options):
+    batches = draw_batches(options)
     for name in options.names or TITLES:
         torch.compiler.reset()
-        if name == "deepconn":
-            batch = max(1, options.batch * TEXT_BATCH // BATCH)
-            steps = deepconn_steps(batch, options.device, **modes)
-        else:
-            steps = click_steps(name, sizes, batches, **modes)
-        seconds = timing.take_turns(steps, options.seconds, options.device)
-        speedup = seconds[fastest_rival(seconds)] / seconds[OURS]
-        yield {"model": TITLES[name], "seconds": seconds, "speedup": speedup}
+        yield measure(name, make_steps(name, options, batches), options)
+
+
+def prepare_gpu_job(options, name):
+    steps = make_steps(name, options, draw_batches(options))
+    for step in steps.values():
+        step()
+    return {name: functools.partial(measure, name, steps, options)}
 
 
 def main():
@@ -127,23 +148,33 @@ def main():
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(TITLES)}")
     add_size_options(parser)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--seconds", type=float, default=6, help="least time for each row")
+    parser.add_argument("--seconds", type=float, help="least time for each row")
     parser.add_argument("--eager", action="store_true", help="leave torch.compile out")
     parser.add_argument("--bfloat16", action="store_true", help="under autocast")
     options = parser.parse_args()
     output.check_names(parser, options.names, TITLES)
-    torch.backends.cudnn.allow_tf32 = False  # equal precision
+    if options.seconds is None:
+        options.seconds = SECONDS[options.device]
     run = report.record(
         "training_steps",
         options.device,
         batch=options.batch,
         table_rows=options.table_rows,
         dtype="bfloat16" if options.bfloat16 else "float32",
-        rows=output.collect(rows(options)),
+        rows=[],
     )
     # A run on a GPU or in bfloat16 is kept beside the usual one.
-    flags = [flag for flag in (options.device, run["dtype"]) if flag not in ("cpu", "float32")]
-    output.finish(run, options.out, "_".join(["training_steps", *flags]))
+    name = "training_steps_bfloat16" if options.bfloat16 else "training_steps"
+    if options.device == "cuda":
+        name = f"{report.file_name(run)}-steps-{options.batch}-{run['dtype']}"
+        prepare = functools.partial(prepare_gpu_job, options)
+        rows = measure_in_turn(prepare, options.names or TITLES)
+    else:
+        rows = cpu_rows(options)
+    failures = output.save_each(rows, run, options.out, name)
+    output.show(run)
+    if failures:
+        sys.exit(f"{failures} could not be measured")
 
 
 if __name__ == "__main__":

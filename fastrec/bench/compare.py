@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fastrec.backend import current
+from fastrec.backend import current, triton_serves
 from fastrec.bench import timing
 from fastrec.bench.cases import Case
 from fastrec.bench.workload import Formula
@@ -35,6 +35,13 @@ def contenders(case: Case, with_compile: bool, device: str = "cpu") -> dict[str,
     return {OURS: case.workload.function, **rivals}
 
 
+def backend_name(device: str) -> str:
+    """Returns the back end for this type of device: an instruction set, "triton" or "reference"."""
+    if device != "cuda":
+        return current.cpu
+    return current.cuda if triton_serves(torch.cuda.current_device()) else "reference"
+
+
 def fastest_rival(seconds: Mapping[str, float]) -> str:
     """Names the fastest contender that is not fastrec, whether eager or compiled."""
     return min((name for name in seconds if not name.startswith(OURS)), key=seconds.__getitem__)
@@ -53,7 +60,7 @@ class Trial:
     @property
     def backend(self) -> str:
         """The back end that runs fastrec's side: an instruction set, "triton" or "reference"."""
-        name = current.cuda if self.device == "cuda" else current.cpu
+        name = backend_name(self.device)
         has_kernel = self.case.workload.has_kernel("gpu" if name == "triton" else "cpu")
         return name if has_kernel else "reference"
 

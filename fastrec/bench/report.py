@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from fastrec.backend import current
-from fastrec.bench.compare import OURS
+from fastrec.bench.compare import OURS, backend_name
 
 SUMMARY_HEADER = ["", "fastrec ms", "× usual", "× best plain"]
 
@@ -23,9 +23,10 @@ def environment(device: str) -> dict[str, Any]:
         "instruction_set": None if current.cpu in ("triton", "reference") else current.cpu,
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
-        "backend": current.cuda if device == "cuda" else current.cpu,
+        "backend": backend_name(device),
+        "triton": _installed_version("triton") if device == "cuda" else None,
         "torch": str(torch.__version__),
-        "fastrec": _installed_version(),
+        "fastrec": _installed_version("fastrec"),
     }
 
 
@@ -35,9 +36,9 @@ def _processor() -> str:
     return names[0] if names else platform.machine()
 
 
-def _installed_version() -> str | None:
+def _installed_version(package: str) -> str | None:
     try:
-        return importlib.metadata.version("fastrec")
+        return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:  # run from a clone, as by `make gpu-check`
         return None
 
@@ -45,7 +46,7 @@ def _installed_version() -> str | None:
 def machine(facts: Mapping[str, Any]) -> str:
     """Sums up an `environment` in one line."""
     if facts["gpu"]:
-        return f"{facts['gpu']}, torch {facts['torch']}"
+        return f"{facts['gpu']}, torch {facts['torch']}, Triton {facts['triton']}"
     threads = "1 thread" if facts["threads"] == 1 else f"{facts['threads']} threads"
     return f"{facts['processor']} ({facts['backend']}), {threads}, torch {facts['torch']}"
 
@@ -54,6 +55,11 @@ def record(benchmark: str, device: str, **results: Any) -> dict[str, Any]:
     """Returns the JSON object of one run: what was measured, where, and the results."""
     facts = environment(device)
     return {"benchmark": benchmark, "machine": machine(facts), "environment": facts, **results}
+
+
+def file_name(run: Mapping[str, Any]) -> str:
+    """Names a run's file after its card, or its processor and back end."""
+    return re.sub(r"\W+", "-", run["machine"].split(",")[0]).strip("-").lower()
 
 
 def save(run: Mapping[str, Any], path: Path) -> None:

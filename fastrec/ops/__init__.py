@@ -1,5 +1,6 @@
 """The fused operations, as functions with autograd."""
 
+from fastrec.ops._core.deferred_error import raise_deferred_errors
 from fastrec.ops.ffm import ffm
 from fastrec.ops.fm import fm
 from fastrec.ops.fm_dense import fm_dense
@@ -26,6 +27,7 @@ __all__ = [
     "pair_inner",
     "pair_kernel",
     "pair_product",
+    "raise_deferred_errors",
     "relu_dropout",
     "text_cnn",
 ]

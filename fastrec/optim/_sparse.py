@@ -8,7 +8,12 @@ import torch
 from torch import Tensor
 
 from fastrec.backend import empty_table
-from fastrec.ops._core.torch_compat import DenseStep, never_compiled, sparse_parts
+from fastrec.ops._core.torch_compat import (
+    DenseStep,
+    capturing_cuda_graph,
+    never_compiled,
+    sparse_parts,
+)
 from fastrec.ops.update_rows import Rule, States, update_rows
 from fastrec.optim import _float16, _fused
 
@@ -165,14 +170,10 @@ class SparseOptimizer(DenseStep):
             device = weight.device if group.get("capturable") else "cpu"
             state["step"] = torch.zeros((), dtype=torch.float32, device=device)
         step = state["step"]
-        if needed and step.is_cpu and _capturing_cuda_graph():
+        if needed and step.is_cpu and capturing_cuda_graph():
             remedy = "pass capturable=True" if "capturable" in group else "leave lr_decay at 0"
             raise RuntimeError(
                 f"{type(self).__name__}: a CUDA graph would repeat this step's number; {remedy}"
             )
         step.add_(1)
         return step.item() if step.is_cpu else step.double()
-
-
-def _capturing_cuda_graph() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()

@@ -186,7 +186,9 @@ def _report(trainer: Trainer, trial: Trial, config: RunConfig, evaluation: Evalu
         "model": config.model,
         "data": splits.description,
         "seed": trial.seed,
-        "backend": backend.describe(),
+        "backend": backend.describe(
+            [trainer.device.index] if trainer.device.type == "cuda" else []
+        ),
         "columns": splits.columns,
         "notes": [*splits.notes, *evaluation.notes],
         "rows": {name: len(rows) for name, rows in splits.parts.items()},

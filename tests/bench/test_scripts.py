@@ -8,10 +8,11 @@ from unittest import mock
 
 import torch
 
+from bench.gpu_workers import Failure, measure_in_turn
 from bench.operations import speedups
 from bench.results import markdown, pages
 from bench.sweep import __main__ as sweep
-from fastrec.bench.cases import GPU_CASES, HEADLINE
+from fastrec.bench.cases import BENCHMARKS, GPU_CASES
 
 
 def run_script(module, *words):
@@ -66,8 +67,29 @@ def test_a_gpus_rows_get_columns_of_their_own():
 
 
 def test_each_gpu_shape_is_timed_once_in_each_dtype():
-    tasks = [(task.case, task.dtype) for job in speedups.gpu_jobs("") for task in job]
-    assert len(set(tasks)) == len(tasks) == 2 * (3 * len(HEADLINE) + len(GPU_CASES))
+    jobs = speedups.gpu_jobs("headline") + speedups.gpu_jobs("other")
+    tasks = [(task.case, task.dtype) for job in jobs for task in job]
+    assert len(set(tasks)) == len(tasks)
+    assert {case for case, _ in tasks} >= set(GPU_CASES)
+    assert {case.op for case, _ in tasks} == set(BENCHMARKS)
+
+
+def prepare_stand_in(job):
+    if job == "crashes":
+        os._exit(1)
+    return {"first": lambda: 1 / job, "second": lambda: job}
+
+
+def test_gpu_workers_go_on_after_a_failure():
+    found = list(measure_in_turn(prepare_stand_in, [0, "crashes", 2], workers=3))
+    assert [x.what if isinstance(x, Failure) else x for x in found] == [
+        "first",
+        0,
+        "crashes",
+        0.5,
+        2,
+    ]
+    assert "ZeroDivisionError" in found[0].error
 
 
 def test_pytest_benchmark_saves_a_shape_of_ones_own_with_the_environment(tmp_path, pytestconfig):

@@ -19,9 +19,3 @@ def run_without_interpreter(pytestconfig, module, *arguments):
 @pytest.mark.parametrize("capability", ["80", "90"])
 def test_every_kernel_compiles_for_real_cards(capability, pytestconfig):
     run_without_interpreter(pytestconfig, "compile_kernels", capability, "--quick")
-
-
-def test_our_launches_hand_the_driver_what_tritons_do(pytestconfig):
-    assert (
-        run_without_interpreter(pytestconfig, "fake_driver", "opnn", "lookup").count("agree") == 2
-    )

@@ -19,7 +19,7 @@ from fastrec.ops._core.operation import MAX_CHECKED_CALLS
 from fastrec.ops._embedding.operation import EmbeddingOperation
 from fastrec.ops.fm import _FM
 from tests.compare import evaluate
-from tests.conftest import operation_classes, running_on
+from tests.conftest import operation_classes, running_on, without_self_check
 from tests.ops.entries import every_entry
 
 OPERATIONS = list(operation_classes())
@@ -40,8 +40,11 @@ def test_both_passes_run_on_the_back_end_that_was_chosen(entry, backend):
             assert len(cpp.method_calls) >= 2
             formula.assert_not_called()
         elif backend.name in ("triton", "cuda") and backends.has_gpu:
-            second = "row_gradients" if issubclass(operation, EmbeddingOperation) else "backward"
-            with spy(backends.gpu, "forward") as forward, spy(backends.gpu, second) as backward:
+            with (
+                without_self_check(),
+                spy(backends.gpu, "forward") as forward,
+                spy(backends.gpu, "backward") as backward,
+            ):
                 evaluate(entry, inputs)
             assert (forward.call_count, backward.call_count, formula.call_count) == (1, 1, 0)
         else:
@@ -57,7 +60,7 @@ def spy(module, name):
 @pytest.mark.parametrize("operation", OPERATIONS, ids=lambda kind: kind.name)
 def test_formulas_and_launchers_name_their_parameters_as_the_description_does(operation, module):
     def parameters(function):
-        return list(inspect.signature(function).parameters)
+        return [name for name in inspect.signature(function).parameters if name != "route"]
 
     arguments = list(operation.arguments_type._fields)
     if module == "reference":
@@ -67,7 +70,8 @@ def test_formulas_and_launchers_name_their_parameters_as_the_description_does(op
     if not getattr(backends, f"has_{module}"):
         pytest.skip("the formula stands in for this back end")
     launchers = getattr(backends, module)
-    assert parameters(launchers.forward) == [*arguments, "out", *operation.intermediates]
+    last = ["bad_result"] if module == "gpu" and operation.reads_ids else []
+    assert parameters(launchers.forward) == [*arguments, "out", *operation.intermediates, *last]
     saved = ["grad_out", *(operation.saved_type or operation.arguments_type)._fields]
     gradients = [f"grad_{name}" for name in operation.differentiable]
     if not issubclass(operation, EmbeddingOperation):
@@ -75,7 +79,7 @@ def test_formulas_and_launchers_name_their_parameters_as_the_description_does(op
     elif module == "cpu":
         assert parameters(launchers.backward) == [*saved, *gradients, "rows"]
     else:
-        assert parameters(launchers.row_gradients) == [*saved, "needs"]
+        assert parameters(launchers.backward) == [*saved, "rows", *gradients]
 
 
 DESCRIPTION = """

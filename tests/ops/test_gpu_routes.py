@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-import inspect
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -10,10 +10,11 @@ import torch
 
 from fastrec import ops
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
-from tests.conftest import running_on
+from tests.conftest import running_on, without_self_check
 from tests.ops.entries import ENTRIES
 
-pytest.importorskip("triton")
+gram = pytest.importorskip("fastrec.ops._triton.gram")
+Route = pytest.importorskip("fastrec.ops.text_cnn.gpu_routes").Route
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -39,10 +40,14 @@ KERNELS = {
     ("ipnn", "direct"): {"ipnn_forward_kernel", "ipnn_grad_f_kernel"},
     ("ipnn", "packed"): {"ipnn_packed_epilogue_kernel", "ipnn_sum_grams_kernel"},
     ("text_cnn", "direct"): {"text_cnn_segment_sum_kernel"},
-    ("text_cnn", "projected"): {"gemm_kernel", "text_cnn_scatter_kernel"},
+    ("text_cnn", "projected"): {"text_cnn_scatter_kernel"},
     ("pair_inner", "unrolled"): {"gram_forward_kernel unrolled", "gram_backward_kernel unrolled"},
     ("pair_inner", "looped"): {"gram_forward_kernel looped", "gram_backward_kernel looped"},
 }
+
+
+def forcing(op, route):
+    return mock.patch(f"{CHOOSERS[op]}.choose_route", return_value=route)
 
 
 def first_entry(op):
@@ -50,23 +55,22 @@ def first_entry(op):
 
 
 @contextlib.contextmanager
-def launched_kernels(op, *, run=True):
-    """Yields the set of kernels that the operation starts. Replays are off, as they skip Python."""
-    launcher = importlib.import_module("fastrec.ops._triton.launcher")
-    launchers = importlib.import_module(f"fastrec.ops.{op}.gpu")
-    starter = "_interpret" if launcher.INTERPRETED else "_start"
-    start, names = getattr(launcher, starter), set()
+def launched_kernels():
+    """Yields the set of kernels that are launched, apart from those of the self-check."""
+    names = set()
 
-    def spy(kernel, programs, args, constants):
-        names.add(f"{kernel.__name__} {constants.get('ROUTE', '')}".strip())
-        if run:
-            start(kernel, programs, args, constants)
+    def noting(start):
+        def spy(kernel, grid):
+            def run(*args, **constants):
+                names.add(f"{kernel.__name__} {constants.get('ROUTE', '')}".strip())
+                return start(kernel, grid)(*args, **constants)
 
-    with contextlib.ExitStack() as patches:
-        patches.enter_context(mock.patch.object(launcher, starter, spy))
-        for name, function in list(vars(launchers).items()):
-            if inspect.isfunction(function) and hasattr(function, "__wrapped__"):
-                patches.enter_context(mock.patch.object(launchers, name, function.__wrapped__))
+            return run
+
+        return spy
+
+    kind = type(gram.gram_forward_kernel)  # Triton's class of kernels, compiled or interpreted
+    with without_self_check(), mock.patch.object(kind, "__getitem__", noting(kind.__getitem__)):
         yield names
 
 
@@ -81,8 +85,8 @@ def route_kernels(op, launched):
     ids=str,
 )
 def test_each_route_matches_the_formula_when_forced(entry, forced, device):
-    choice = mock.patch(f"{CHOOSERS[entry.op]}.choose_route", return_value=forced)
-    with choice, launched_kernels(entry.op) as launched:
+    route = Route(forced) if entry.op == "text_cnn" else forced
+    with forcing(entry.op, route), launched_kernels() as launched:
         assert_matches(entry, entry.reference, entry.make(device=device))
     assert route_kernels(entry.op, launched) == KERNELS[entry.op, forced]
 
@@ -107,7 +111,7 @@ def test_each_route_matches_the_formula_when_forced(entry, forced, device):
 )
 def test_the_sizes_choose_the_route(op, sizes, expected, device):
     entry = first_entry(op)
-    with launched_kernels(op, run=False) as launched:
+    with launched_kernels() as launched:
         evaluate(entry, entry.make(sizes, device=device))
     assert route_kernels(op, launched) == expected
 
@@ -195,20 +199,48 @@ def test_cuda_batch_of_more_rows_than_a_grid_has_columns(entry):
     )
 
 
-@needs_gpu
-@pytest.mark.parametrize("entry", ENTRIES, ids=str)
-def test_cuda_replayed_launches_use_each_calls_own_tensors(entry):
-    kept = [entry.make(entry.awkward[0], device="cuda") for _ in range(3)]
-    for inputs in kept:
-        assert_matches(entry, entry.reference, inputs)
+@entries_of("ipnn", "fm_dense", "pair_inner")
+def test_tf32_operands_are_rounded_and_not_cut_off(entry, device, monkeypatch):
+    """Cutting off makes every positive product too small, by 7e-4 of it on average."""
+    inputs = [
+        x.detach().abs() for x in entry.make((35, 37, 16, 20)[: len(entry.axes)], device=device)
+    ]
+    exact = entry.reference(*(x.double() for x in inputs))
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    errors = entry(*inputs) / exact - 1
+    assert errors.abs().max() > 1e-5
+    assert errors.mean().abs() < 2e-4
 
 
-@needs_gpu
-def test_cuda_replay_tells_apart_arguments_that_were_once_the_same_tensor():
-    [entry] = [e for e in ENTRIES if e.op == "fm_dense"]
-    z, v = entry.make((6, 6, 6), device="cuda")
-    for inputs in ([z, z], [z, v]):
-        assert_close([entry(*inputs)], [entry.reference(*(x.double() for x in inputs))])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("forced", ["cublas", "triton"])
+@entries_of("ipnn", "opnn", "text_cnn")
+def test_each_gemm_matches_the_formula_when_forced(entry, forced, dtype, device):
+    sizes = (9, 20, 7, 5, 6, 2) if entry.op == "text_cnn" else (37, 3, 32, 5)
+    inputs = entry.make(sizes, dtype, device)
+    with (
+        mock.patch("fastrec.ops._triton.gemm.choose_route", return_value=forced),
+        mock.patch("fastrec.ops._triton.chunks.SCRATCH_ALWAYS_ALLOWED", 0),
+        launched_kernels() as launched,
+    ):
+        grad, values = evaluate(entry, inputs)
+    for value, truth in zip(values, in_float64(entry.reference, inputs, grad), strict=True):
+        assert error(value, truth) < (1e-5 if dtype == torch.float32 else 2**-9)
+    uses_gemm = dtype == torch.float32 or entry.options.get("squared", True)
+    assert ("gemm_kernel" in launched) == (forced == "triton" and uses_gemm)
+
+
+@pytest.mark.parametrize("splits", [2, 8])
+def test_text_cnn_gives_the_same_bits_however_the_positions_are_split(splits, device):
+    tokens, *floats = first_entry("text_cnn").make((4, 200, 3, 4, 5, 2), device=device)
+    lengths = torch.tensor([200, 0, 1, 131], device=device)
+    grad, found = torch.randn(4, 5), []
+    for count in (1, splits):
+        with forcing("text_cnn", Route("direct", count)):
+            found.append(
+                evaluate(partial(ops.text_cnn, lengths=lengths), [tokens, *floats], grad)[1]
+            )
+    assert all(map(torch.equal, *found))
 
 
 def test_bf16x6_products_keep_all_bits_and_infinities(device):

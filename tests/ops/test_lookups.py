@@ -152,10 +152,8 @@ def test_an_id_out_of_range_is_named(backend, op, column, bad, words):
     bad_ids[7, column] = bad
 
     def call():
-        """On a GPU the error is deferred, and the next call raises it."""
-        if run(op, bad_ids, *tables).is_cuda:
-            torch.cuda.synchronize()
-            run(op, ids, *tables)
+        run(op, bad_ids, *tables)
+        ops.raise_deferred_errors()
 
     row = "" if backend.name in ("triton", "cuda") else " in row 7"
     with pytest.raises(IndexError, match=f"^{words}{row}$"):

@@ -74,10 +74,8 @@ def test_a_sparse_gradient_holds_only_words_of_the_texts(backend):
 
 
 def _call_and_wait(call):
-    """On a GPU the error is deferred, and the next call raises it."""
-    if call().is_cuda:
-        torch.cuda.synchronize()
-        call()
+    call()
+    ops.raise_deferred_errors()
 
 
 @pytest.mark.parametrize("sparse", [False, True])

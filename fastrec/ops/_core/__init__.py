@@ -6,7 +6,10 @@
     autograd.py      the autograd rule
     library.py       the operators in `torch.ops.fastrec`, for `torch.compile`
     fast_path.py     which calls may skip torch's dispatcher
-    autocast.py, checks.py, torch_compat.py
+    gpu_kernels.py   the Triton side of an operation, with the formula standing by
+    self_check.py    the rule that a newly compiled kernel proves itself; trial.py has its inputs
+    deferred_error.py  errors that a GPU kernel finds and the host raises later
+    autocast.py, checks.py, constants.py, torch_compat.py
 
 An eager call of `ipnn` that needs gradients goes through these functions:
 

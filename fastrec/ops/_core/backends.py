@@ -13,12 +13,21 @@ from torch.compiler import is_compiling
 
 from fastrec import backend
 from fastrec.backend import current
+from fastrec.ops._core.self_check import SelfCheck
 from fastrec.ops._core.torch_compat import current_cuda_device, transform_active
 
 
 def uses_cpp(tensor: Tensor) -> bool:
     """Whether the kernels for this tensor are the C++ ones. Otherwise they are Triton's."""
     return tensor.is_cpu and current.kernels is not None
+
+
+def _triton_serves(index: int) -> bool:
+    if is_compiling():
+        from fastrec.backend import traced
+
+        return traced.triton_serves(index)
+    return backend.triton_serves(index)
 
 
 class Backends:
@@ -30,6 +39,7 @@ class Backends:
 
     def __init__(self, package: str) -> None:
         self.package = package
+        self.self_check = SelfCheck(package.rpartition(".")[2])
         self.has_cpu = importlib.util.find_spec(f"{package}.cpu") is not None
         self.has_gpu = importlib.util.find_spec(f"{package}.gpu") is not None
 
@@ -50,28 +60,24 @@ class Backends:
         """Whether a kernel serves a call on tensors of this one's device and dtype."""
         if tensor.is_cpu:
             chosen = current.cpu
-        elif tensor.is_cuda:
-            chosen = current.cuda
+            if chosen == "reference" and not is_compiling():
+                backend.warn_once_on_cpu()
+        elif tensor.is_cuda and current.cuda == "triton" and _triton_serves(tensor.device.index):
+            chosen = "triton"
         else:
             chosen = "reference"
         if chosen == "reference":
-            if not is_compiling():
-                backend.warn_once(tensor.device.type)
             return False
         if transform_active():
             return False
         if chosen == "triton":
-            return self.has_gpu and tensor.dtype != torch.float64
+            return self.has_gpu and tensor.dtype != torch.float64 and self.self_check.allows(tensor)
         return self.has_cpu
 
-    def launchers(self, tensor: Tensor) -> ModuleType:
-        """Returns the module `cpu` or `gpu`, for a tensor that has a kernel."""
-        return self.cpu if uses_cpp(tensor) else self.gpu
 
-
-def launch_on(tensor: Tensor, launcher: Callable[..., Any], *arguments: Any) -> Any:
+def launch_on(tensor: Tensor, launcher: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
     """Calls a launcher with the tensor's GPU, if it has one, as the current device."""
     if tensor.is_cpu or tensor.get_device() == current_cuda_device():
-        return launcher(*arguments)
+        return launcher(*arguments, **named)
     with torch.cuda.device_of(tensor):
-        return launcher(*arguments)
+        return launcher(*arguments, **named)

@@ -1,5 +1,6 @@
 """What an operation says about itself. Each `fastrec/ops/<name>/__init__.py` fills this in."""
 
+import math
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from fastrec.ops._core.autocast import is_float_tensor, no_autocast
 from fastrec.ops._core.checks import accumulation_dtype, expect_like
+from fastrec.ops._core.trial import Trial, count_rows
 
 Gradients = Sequence[Tensor | None]  # one for each name in `differentiable`; None if not needed
 
@@ -23,7 +25,8 @@ class Description:
         backward(grad_out, <members of Saved>, <grad_NAME for each differentiable NAME>)
 
     A gradient that is not needed is None. The C++ launcher also gets None for each intermediate if
-    no backward pass can follow.
+    no backward pass can follow. If `reads_ids`, Triton's forward launcher ends with `bad_result`,
+    the number that an id out of range adds to its row.
     """
 
     name: ClassVar[str]
@@ -42,6 +45,8 @@ class Description:
     autocast: ClassVar[tuple[str, ...]] = ()
     # The argument whose dtype the result has.
     dtype_from: ClassVar[str]
+    # Whether the kernels read ids, of which one may be out of range.
+    reads_ids: ClassVar[bool] = False
 
     def check(self, args: Any) -> None:
         """Raises if the arguments do not fit together. It may only look at their metadata."""
@@ -66,6 +71,28 @@ class Description:
     def allocate_gradient(self, name: str, saved: Any) -> Tensor:
         """Returns an uninitialised gradient for the argument of this name."""
         return torch.empty_like(getattr(saved, name), memory_format=torch.contiguous_format)
+
+    def allocate_gradients(self, saved: Any, needs: Sequence[bool]) -> Gradients:
+        return [
+            self.allocate_gradient(name, saved) if needed else None
+            for name, needed in zip(self.differentiable, needs, strict=True)
+        ]
+
+    def start_trial(self, args: Any, *more_batches: Tensor) -> Trial:
+        """Returns the source of inputs for the self-check of the kernels that `args` compiled."""
+        batch, *weights = (x for x in args if isinstance(x, Tensor))
+        per_row = math.prod(batch.shape[1:]) + sum(x.numel() for x in weights)
+        return Trial(count_rows([batch, *more_batches], per_row), args, self.has_kinks(args))
+
+    def has_kinks(self, args: Any) -> bool:
+        """Whether the gradient jumps at some inputs, as that of a maximum does."""
+        return False
+
+    def trial_arguments(self, args: Any, trial: Trial) -> Any:
+        """Returns synthetic arguments like `args`. By default only the first has a batch axis."""
+        batch, *rest = args
+        others = [trial.floats_like(x) if isinstance(x, Tensor) else x for x in rest]
+        return self.arguments_type(trial.floats_like(batch, trial.rows), *others)
 
     def forward_arguments(self, saved: Any) -> Any:
         """Returns the `Arguments` that a `Saved` was made from."""

@@ -62,17 +62,17 @@ def _define(
 ) -> Any:
     """Defines an operator that `run` computes. The compiler calls `allocate` for its shapes.
 
-    `keywords` is the end of the schema, with keyword-only parameters that neither function gets.
+    `keywords` is the end of the schema, with keyword-only parameters that only `run` gets.
     """
 
     def returned(results: Sequence[Tensor]) -> Any:
         return results[0] if result_count == 1 else tuple(results)
 
-    def implementation(*arguments: Any, **_: Any) -> Any:
+    def implementation(*arguments: Any, **named: Any) -> Any:
         for (parameter, kind), value in zip(parameters.items(), arguments, strict=True):
             if value is None and kind == "Tensor":  # The dispatcher lets this through.
                 raise TypeError(f"{name}: {parameter} is None; expected a tensor")
-        return returned(run(*arguments))
+        return returned(run(*arguments, **named))
 
     def fake(*arguments: Any, **_: Any) -> Any:
         return returned(allocate(*arguments))
@@ -95,13 +95,15 @@ class ForwardOperator:
     """
 
     def __init__(
-        self, operation: Description, launch: Callable[[Any], Sequence[Tensor]], backward_hash: int
+        self, operation: Description, launch: Callable[..., Sequence[Tensor]], backward_hash: int
     ) -> None:
-        def run(*arguments: Any) -> Sequence[Tensor]:
+        def run(
+            *arguments: Any, training: bool = False, backward_hash: int = 0
+        ) -> Sequence[Tensor]:
             args = operation.arguments_type._make(arguments)
             if not uses_cpp(args[0]):
                 operation.check(args)
-            return launch(args)
+            return launch(args, training=training)
 
         def allocate(*arguments: Any) -> Sequence[Tensor]:
             args = operation.arguments_type._make(arguments)
@@ -115,11 +117,12 @@ class ForwardOperator:
             self._result_count,
             run,
             allocate,
-            keywords=", *, int backward_hash=0",
+            keywords=", *, bool training=False, int backward_hash=0",
         )
 
     def __call__(self, args: Any) -> Tensor:
-        results = self.registered(*args, backward_hash=self._backward_hash)
+        training = torch.is_grad_enabled()  # A compiled graph runs with gradients switched off.
+        results = self.registered(*args, training=training, backward_hash=self._backward_hash)
         return results if self._result_count == 1 else results[0]
 
 

@@ -1,16 +1,17 @@
 """The dispatch core, which sends each call of an operation to its formula or to a kernel."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from fastrec.ops._core.autocast import to_autocast_dtype
 from fastrec.ops._core.autograd import AutogradRule
-from fastrec.ops._core.backends import Backends, launch_on, uses_cpp
+from fastrec.ops._core.backends import Backends, uses_cpp
 from fastrec.ops._core.description import Description, Gradients
 from fastrec.ops._core.fast_path import cache_key
+from fastrec.ops._core.gpu_kernels import GpuKernels
 from fastrec.ops._core.library import BackwardOperator, ForwardOperator
 from fastrec.ops._core.torch_compat import any_autocast_enabled, any_requires_grad
 
@@ -20,8 +21,11 @@ MAX_CHECKED_CALLS = 512  # The cache is bounded because a batch size might never
 class Operation(Description):
     """A description that can be called. Its one instance registers `torch.ops.fastrec.<name>`."""
 
+    gpu_kernels_type: ClassVar[type[GpuKernels]] = GpuKernels
+
     def __init__(self) -> None:
         self.backends = Backends(type(self).__module__)
+        self.gpu_kernels = self.gpu_kernels_type(self, self.backends)
         self._backward_operator = BackwardOperator(
             f"{self.name}_backward",
             self,
@@ -52,7 +56,7 @@ class Operation(Description):
         key = cache_key(args)
         needs_dispatcher = key is None
         # A call with the shapes, dtypes and options of an earlier one goes straight to way 3.
-        if needs_dispatcher or key not in self._checked_calls:
+        if needs_dispatcher or key not in self._checked_calls or self.backends.self_check.failed:
             self.check(args)
             if not self.backends.has_kernel(getattr(args, self.dtype_from)):
                 return self.formula(args)  # Way 1.
@@ -63,9 +67,10 @@ class Operation(Description):
             self._checked_calls.add(key)
 
         # Way 3.
-        if torch.is_grad_enabled() and any_requires_grad(*args):
+        training = torch.is_grad_enabled()
+        if training and any_requires_grad(*args):
             return self._autograd.apply(*args)
-        return self.launch_forward(args, for_backward=False)[0]
+        return self.launch_forward(args, for_backward=False, training=training)[0]
 
     def cast_for_autocast(self, args: Any) -> Any:
         """Returns the arguments with those named in `autocast` cast to autocast's dtype."""
@@ -74,8 +79,13 @@ class Operation(Description):
             *[to_autocast_dtype(x) if name in self.autocast else x for name, x in named]
         )
 
-    def launch_forward(self, args: Any, for_backward: bool = True) -> tuple[Any, ...]:
-        """Runs the forward kernel. Returns the result, followed by the intermediates."""
+    def launch_forward(
+        self, args: Any, for_backward: bool = True, training: bool = True
+    ) -> tuple[Any, ...]:
+        """Runs the forward kernel. Returns the result, followed by the intermediates.
+
+        `training` says whether the caller has gradients switched on, if only for later layers.
+        """
         out = self.allocate(args)
         on_cpp = uses_cpp(out)
         results: tuple[Any, ...] = (out,)
@@ -85,23 +95,19 @@ class Operation(Description):
         if on_cpp:
             self.backends.cpu.forward(*(args + results))
         else:
-            launch_on(out, self.backends.gpu.forward, *(args + results))
+            self.gpu_kernels.forward(args, results, training)
         return results
 
     def kernel_backward(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
         """Returns the kernels' gradients. A subclass may change their shape or make them sparse."""
         return self._backward_operator(grad_out, saved, needs)
 
-    def allocate_gradients(self, saved: Any, needs: Sequence[bool]) -> Gradients:
-        return [
-            self.allocate_gradient(name, saved) if needed else None
-            for name, needed in zip(self.differentiable, needs, strict=True)
-        ]
-
     def launch_backward(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
         """Runs the backward kernel. Returns the gradients."""
+        if not any(needs):
+            return [None] * len(needs)
+        if not uses_cpp(grad_out):
+            return self.gpu_kernels.backward(grad_out, saved, needs)
         gradients = self.allocate_gradients(saved, needs)
-        if any(needs):
-            launcher = self.backends.launchers(grad_out).backward
-            launch_on(grad_out, launcher, grad_out, *saved, *gradients)
+        self.backends.cpu.backward(grad_out, *saved, *gradients)
         return gradients

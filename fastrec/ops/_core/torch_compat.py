@@ -121,18 +121,18 @@ CAN_SKIP_DISPATCHER = dispatch_mode_count is not None and dispatch_keys is not N
 # CUDA. A trial call would start the driver, so these are only looked up.
 
 
-def _current_cuda_stream(device: int) -> int:
-    return torch.cuda.current_stream(device).cuda_stream
-
-
 def _probe_cuda(name: str) -> Any:
     return _probe(name) if torch.backends.cuda.is_built() else None
 
 
 current_cuda_device = _probe_cuda("_C._cuda_getDevice") or torch.cuda.current_device
-current_cuda_stream = _probe_cuda("_C._cuda_getCurrentRawStream") or _current_cuda_stream
 _fp32_precision = _probe("_C._get_fp32_precision_getter", lambda get: get("cuda", "matmul"))
 _cuda_sleep = _probe("cuda._sleep")
+
+
+def capturing_cuda_graph() -> bool:
+    """Whether the current stream is being captured. This never starts the driver."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def tf32_enabled() -> bool:

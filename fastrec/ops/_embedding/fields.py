@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastrec.ops._core.constants import lasting_tensor
+from fastrec.ops._core.fast_path import can_skip_dispatcher
+
 MODES = ("sum", "mean")
 EMPTY = -1  # The id of an unused slot, in a field of several columns.
 
@@ -42,12 +45,12 @@ def list_fields(sizes: Sequence[int], widths: Sequence[int]) -> list[FieldLayout
     return fields
 
 
-def fields_by_column(
-    sizes: Sequence[int], widths: Sequence[int], device: torch.device
-) -> FieldLayout:
-    """Returns the field of every column. It uses no cache or NumPy, so that it can be traced."""
+def fields_by_column(sizes: Sequence[int], widths: Sequence[int], ids: Tensor) -> FieldLayout:
+    """Returns the field of every column of `ids`. A traced call uses neither a cache nor NumPy."""
+    if can_skip_dispatcher((ids,)):
+        return FieldLayout(*layout(sizes, widths, ids.device).unbind(1))
     repeated = [list(field) for field in list_fields(sizes, widths) for _ in range(field.width)]
-    return FieldLayout(*torch.tensor(repeated, dtype=torch.int64, device=device).unbind(1))
+    return FieldLayout(*torch.tensor(repeated, dtype=torch.int64, device=ids.device).unbind(1))
 
 
 def layout(sizes: Sequence[int], widths: Sequence[int], device: torch.device) -> Tensor:
@@ -59,7 +62,7 @@ def layout(sizes: Sequence[int], widths: Sequence[int], device: torch.device) ->
 def _build_layout(sizes: tuple[int, ...], widths: tuple[int, ...], device: torch.device) -> Tensor:
     expect_valid_fields("fastrec", sizes, widths)  # The registered operators come here unchecked.
     fields = np.array(list_fields(sizes, widths), dtype=np.int64)
-    return torch.from_numpy(fields.repeat(widths, axis=0)).to(device)
+    return lasting_tensor(fields.repeat(widths, axis=0), device)
 
 
 _CPU = torch.device("cpu")

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from fastrec.ops._core.autocast import no_autocast
-from fastrec.ops._core.backends import launch_on, uses_cpp
+from fastrec.ops._core.backends import uses_cpp
 from fastrec.ops._core.checks import (
     accumulation_dtype,
     expect_alike,
@@ -23,10 +23,14 @@ from fastrec.ops._core.description import Gradients
 from fastrec.ops._core.fast_path import can_skip_dispatcher
 from fastrec.ops._core.library import BackwardOperator
 from fastrec.ops._core.operation import Operation
+from fastrec.ops._core.trial import Trial, count_rows
 from fastrec.ops._embedding import row_gradients
 from fastrec.ops._embedding.fields import MODES, expect_valid_fields
+from fastrec.ops._embedding.gpu_kernels import LookupKernels
 from fastrec.ops._embedding.row_gradients import RowGradients
 from fastrec.ops.update_rows import add_rows
+
+TRIAL_IDS = 5  # in each field
 
 # Unlike `torch.sparse_coo_tensor`, this way to make a sparse gradient can be compiled.
 _embedding_backward = torch.ops.aten.embedding_backward.default
@@ -39,13 +43,15 @@ class EmbeddingOperation(Operation):
     dense or sparse, so the backward launchers differ from those of other operations:
 
         cpu.backward(grad_out, <Saved>, <gradients>, rows=None) -> the number of rows
-        gpu.row_gradients(grad_out, <Saved>, needs) -> RowGradients
+        gpu.backward(grad_out, <Saved>, rows, <gradients>)
 
     Given `rows`, the first lists each touched row once, in ascending order, and its gradients. The
     second gives a row for each entry, as counting the distinct ones would make the host wait.
     """
 
     dtype_from = "table"
+    reads_ids = True
+    gpu_kernels_type = LookupKernels
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,7 +59,7 @@ class EmbeddingOperation(Operation):
             f"{self.name}_sparse_backward",
             self,
             1 + len(self.differentiable),
-            allocate=self._allocate_padded_rows,
+            allocate=self.gpu_kernels.allocate_gradients,
             launch=self._launch_padded_rows,
         )
 
@@ -96,6 +102,23 @@ class EmbeddingOperation(Operation):
             expect_shape(name, "values", args.values, *ids.shape)
             expect_device(name, "values", args.values, "table", table)
 
+    def start_trial(self, args: Any, *more_batches: Tensor) -> Trial:
+        per_row = args.ids.shape[1] * args.table.shape[1]
+        return Trial(count_rows([args.ids, *more_batches], per_row), args)
+
+    def trial_arguments(self, args: Any, trial: Trial) -> Any:
+        """Gives each field a few ids. The kernels read the fields' sizes at run time."""
+        sizes = tuple(min(size, TRIAL_IDS) for size in args.sizes)
+        tables = {name: getattr(args, name) for name in self.differentiable}
+        drawn = {
+            name: trial.floats_like(x, sum(sizes)) for name, x in tables.items() if x is not None
+        }
+        if args.values is not None:
+            drawn["values"] = trial.floats_like(args.values, trial.rows)
+        ends = torch.tensor(sizes).repeat_interleave(torch.tensor(args.widths))
+        ids = trial.ints_like(args.ids, (trial.rows, len(ends)), ends)
+        return args._replace(ids=ids, sizes=sizes, **drawn)
+
     def formula(self, args: Any) -> Tensor:
         """Leaves the tables' dtype alone, since `reference` widens only the rows that it reads."""
         with no_autocast(args.table.device.type):
@@ -136,30 +159,24 @@ class EmbeddingOperation(Operation):
     def _launch_rows(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> RowGradients:
         """Runs the backward kernel for the touched rows alone."""
         if not uses_cpp(grad_out):
-            return launch_on(grad_out, self.backends.gpu.row_gradients, grad_out, *saved, needs)
+            entry_rows, *entry_values = self.gpu_kernels.backward(grad_out, saved, needs)
+            assert entry_rows is not None
+            return RowGradients(entry_rows, entry_values)
         most = _max_touched_rows(saved.ids.shape[0], tuple(saved.sizes), tuple(saved.widths))
         rows, values = row_gradients.allocate(most, self._tables(saved), needs)
         count = self.backends.cpu.backward(grad_out, *saved, *values, rows=rows)
         return RowGradients(rows[:count], [None if x is None else x[:count] for x in values])
 
-    def _allocate_padded_rows(self, saved: Any, needs: Sequence[bool]) -> list[Any]:
-        rows, values = row_gradients.allocate(saved.ids.numel(), self._tables(saved), needs)
-        return [rows, *values]
-
     def _launch_padded_rows(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
-        """Pads the touched rows to one for each entry, as a compiled graph must know its shapes.
-
-        The padding repeats the last row with zero gradients, so no other row counts as touched.
-        """
-        rows, *values = self._allocate_padded_rows(saved, needs)
+        """Gives one row for each entry, as a compiled graph must know its shapes."""
         touched = self._launch_rows(grad_out, saved, needs)
-        count = len(touched.rows)
-        rows[:count] = touched.rows
-        rows[count:] = touched.rows[-1] if count else 0
+        if not uses_cpp(grad_out):
+            return [touched.rows, *touched.values]
+        rows, values = row_gradients.allocate(saved.ids.numel(), self._tables(saved), needs)
+        row_gradients.pad_rows(rows, touched.rows)
         for padded, table_values in zip(values, touched.values, strict=True):
-            if table_values is not None:
-                padded[:count] = table_values
-                padded[count:] = 0
+            if padded is not None and table_values is not None:
+                row_gradients.pad_values(padded, table_values)
         return [rows, *values]
 
 

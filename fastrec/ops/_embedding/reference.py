@@ -41,7 +41,7 @@ def gather_entries(
     sparse: bool,
 ) -> Tensor:
     """Returns `[B, E, M]`: each entry's embedding times its weight, in float32 or wider."""
-    fields = fields_by_column(sizes, widths, ids.device)
+    fields = fields_by_column(sizes, widths, ids)
     empty = (ids == EMPTY) & (fields.width > 1)
     bad = ((ids < 0) | (ids >= fields.size)) & ~empty
     if values_are_readable(ids):

@@ -21,3 +21,16 @@ def allocate(
         for table, needed in zip(tables, needs, strict=True)
     ]
     return RowGradients(tables[0].new_empty(count, dtype=torch.int64), values)
+
+
+def pad_rows(padded: Tensor, rows: Tensor) -> None:
+    """Copies `rows` and repeats the last, so that no other row counts as touched."""
+    count = len(rows)
+    padded[:count] = rows
+    padded[count:] = rows[-1] if count else 0
+
+
+def pad_values(padded: Tensor, values: Tensor) -> None:
+    """Copies the gradients of some rows, and gives the padding zeros."""
+    padded[: len(values)] = values
+    padded[len(values) :] = 0

@@ -9,9 +9,8 @@
     pairs.py           the index of a pair of fields in a packed triangle
     gram.py            each row's Gram matrix as a packed triangle, and its gradient
     embedding.py       the reading of ids and embedding tables
-    deferred_error.py  errors that a kernel finds and the host raises later
+    range_check.py     the check that values lie in a range, whose error the host raises later
     launcher.py        `launch`, which starts a kernel
-    replay.py          `replayed`, which repeats a launcher's launches, and `scratch`
 
 Names in capitals are compile-time constants, and `BLOCK_X` is a tile's size along the axis X. A
 model's sizes are constants, as are most strides. The batch size is an argument that is not

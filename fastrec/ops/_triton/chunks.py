@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from fastrec.ops._triton.replay import scratch
 from fastrec.ops._triton.tiles import cdiv
 
 SCRATCH_ALWAYS_ALLOWED = 2**23  # values; a packed matrix up to this size is never split
@@ -25,10 +24,10 @@ def packed_chunks(
     """
     batch = like.shape[0]
     if width <= values_per_row or batch * width <= SCRATCH_ALWAYS_ALLOWED:
-        return [(None, scratch(like, (batch, width), dtype))]
+        return [(None, like.new_empty(batch, width, dtype=dtype))]
     allowed = max(batch * values_per_row, SCRATCH_ALWAYS_ALLOWED)
     length = ALIGNMENT * cdiv(allowed, ALIGNMENT * width)
-    packed = scratch(like, (length, width), dtype)
+    packed = like.new_empty(length, width, dtype=dtype)
     return [
         (slice(start, start + length), packed[: batch - start]) for start in range(0, batch, length)
     ]

@@ -39,15 +39,25 @@ def _split_bf16x3(x):
 
 
 @triton.jit
+def _round_to_tf32(x):
+    """Rounds to 11 bits. The tensor cores would cut the other bits off, which biases every sum."""
+    bits = (x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+    return tl.where(x == x, bits.to(tl.float32, bitcast=True), x)
+
+
+@triton.jit
 def dot(a, b, acc, dtype_from, PRECISION: tl.constexpr):
     """Returns `acc + a @ b` in float32. `acc` may be None.
 
-    The operands are first cast to the element type of the pointer `dtype_from`.
+    The operands are first cast to the element type of the pointer `dtype_from`. A loop must not
+    carry one `acc` through two products: Triton 3.6 and 3.7 compile that wrongly for Blackwell.
     """
     dtype = dtype_from.dtype.element_ty
     a, b = a.to(dtype), b.to(dtype)
     if dtype != tl.float32:
         result = tl.dot(a, b, acc)
+    elif PRECISION == "tf32":
+        result = tl.dot(_round_to_tf32(a), _round_to_tf32(b), acc, input_precision="tf32")
     elif PRECISION != "bf16x6":
         result = tl.dot(a, b, acc, input_precision=PRECISION)
     else:

@@ -2,21 +2,25 @@
 
 An entry is one id of the batch, at row b and column e. `layout` is the tensor that holds the
 `FieldLayout` of every column; see fastrec/ops/_embedding/fields.py.
+
+WIDE says that some field has several columns. Their number may then change with each batch, so E
+is a run-time argument. Otherwise it is the constant N.
 """
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._embedding import fields, row_gradients
+from fastrec.ops._core.constants import lasting_tensor
+from fastrec.ops._core.deferred_error import DeferredError
+from fastrec.ops._embedding import fields
 from fastrec.ops._embedding.fields import FieldLayout
 from fastrec.ops._embedding.reference import entry_weights, redirect_empty_slots
-from fastrec.ops._triton.deferred_error import DeferredError
 from fastrec.ops._triton.tiles import block_range
 
 # Where a row of the layout tensor holds each member of `FieldLayout`.
@@ -37,7 +41,7 @@ class DeviceFields:
         listed = fields.list_fields(sizes, widths)
         self._field_of_column = [field for field in listed for _ in range(field.width)]
         self.layout = fields.layout(sizes, widths, device)
-        self.first_columns = self.layout.new_tensor([field.first_column for field in listed])
+        self.first_columns = lasting_tensor(np.array([x.first_column for x in listed]), device)
         self.columns = sum(widths)
         self.max_width = max(widths)
         self.multi_valued = self.max_width > 1
@@ -57,9 +61,10 @@ class DeviceFields:
             )
         return None if values is None else values.contiguous()
 
-    def touched_rows(self, rows: Tensor) -> Tensor:
+    def redirect_empty_slots(self, rows: Tensor) -> None:
         """Replaces the -1 that `store_touched_rows` leaves for each empty slot."""
-        return redirect_empty_slots(rows) if self.multi_valued else rows
+        if self.multi_valued:
+            rows.copy_(redirect_empty_slots(rows))
 
 
 _cached_fields = functools.cache(DeviceFields)
@@ -69,15 +74,8 @@ def device_fields(sizes: Sequence[int], widths: Sequence[int], ids: Tensor) -> D
     return _cached_fields(tuple(sizes), tuple(widths), ids.device)
 
 
-def allocate_entry_gradients(
-    ids: Tensor, tables: Sequence[Any], needs: Sequence[bool]
-) -> row_gradients.RowGradients:
-    """Returns a gradient row for each entry. A table that is None must not be needed."""
-    return row_gradients.allocate(ids.numel(), tables, needs)
-
-
-def linear_strides(linear: Tensor | None) -> tuple[int, ...]:
-    return (1, 1) if linear is None else linear.stride()
+def linear_stride(linear: Tensor | None) -> int:
+    return 1 if linear is None else linear.stride(0)
 
 
 @triton.jit
@@ -97,10 +95,10 @@ def _load_id(ids, layout, b, e, mask, E):
 
 
 @triton.jit
-def load_entry(ids, weights, layout, b, e, mask, E):
+def load_entry(ids, weights, layout, b, e, mask, E, bad_weight=0.0):
     """Returns an entry's row of the table and its weight.
 
-    An empty or masked slot has the row -1 and the weight 0. A bad id has -1 and NaN.
+    An empty or masked slot has the row -1 and the weight 0. A bad id has -1 and `bad_weight`.
     """
     value, valid, bad = _load_id(ids, layout, b, e, mask, E)
     first_row = tl.load(field_member(layout, e, FIELD_FIRST_ROW), e < E, other=0)
@@ -109,7 +107,7 @@ def load_entry(ids, weights, layout, b, e, mask, E):
         weight = valid.to(tl.float32)
     else:
         weight = tl.where(valid, tl.load(weights + b * E + e, mask, other=0.0).to(tl.float32), 0.0)
-    return row, tl.where(bad, float("nan"), weight)
+    return row, tl.where(bad, bad_weight, weight)
 
 
 @triton.jit
@@ -122,7 +120,7 @@ def report_bad_id(errors, ids, layout, b, e, mask, E):
 @triton.jit
 def report_bad_ids(errors, ids, layout, b, mask, E):
     """Checks all ids of the rows `b`. It is a pass of its own, so that no store delays a gather."""
-    for e_block in range(triton.cdiv(E, _BLOCK_E)):
+    for e_block in range(tl.cdiv(E, _BLOCK_E)):
         e = block_range(e_block, _BLOCK_E)[None, :]
         report_bad_id(errors, ids, layout, b[:, None], e, mask[:, None] & (e < E), E)
 
@@ -136,12 +134,12 @@ def load_embeddings(table, strides, row, m, M):
 
 
 @triton.jit
-def linear_terms(linear, strides, row, weight):
+def linear_terms(linear, stride, row, weight):
     """Returns `weight * linear[row]`, and reads nothing for the row -1."""
-    return weight * tl.load(linear + row * strides[0], row >= 0, other=0.0).to(tl.float32)
+    return weight * tl.load(linear + row * stride, row >= 0, other=0.0).to(tl.float32)
 
 
 @triton.jit
-def store_touched_rows(rows, entry, row, mask, MAX_WIDTH: tl.constexpr):
+def store_touched_rows(rows, entry, row, mask, WIDE: tl.constexpr):
     """Stores each entry's row. Without empty slots only a bad id has -1, and row 0 replaces it."""
-    tl.store(rows + entry, row if MAX_WIDTH > 1 else tl.maximum(row, 0), mask)
+    tl.store(rows + entry, row if WIDE else tl.maximum(row, 0), mask)

@@ -1,21 +1,25 @@
 """GEMMs in which M or K is the batch, for the operations that pack their terms into a matrix.
 
-Unlike `torch.mm`, they use the tensor cores at full float32 precision, take operands of different
-dtypes, and keep split-K partials in float32. Here M, N and K are the GEMM's: [M, K] @ [K, N].
+Most go to cuBLAS. The Triton kernel is for float32 on the tensor cores, as bf16x6, and for operands
+that cuBLAS would need a further pass for. Here M, N and K are the GEMM's: [M, K] @ [K, N].
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from fastrec.backend.gpu import card
+from fastrec.ops._core.autocast import no_autocast
+from fastrec.ops._core.torch_compat import tf32_enabled
 from fastrec.ops._triton.dot import dot, dot_precision
 from fastrec.ops._triton.launcher import launch
-from fastrec.ops._triton.replay import scratch
 from fastrec.ops._triton.split_k import count_splits
 from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile, store_tile
+
+Route = Literal["cublas", "triton"]
 
 
 class Config(NamedTuple):
@@ -31,6 +35,7 @@ CONFIGS = {
     2: Config(block_m=128, block_n=128, block_k=64, num_warps=8, num_stages=3),
     4: Config(block_m=128, block_n=64, block_k=32, num_warps=4, num_stages=3),
 }
+HIGH_LOW_CONFIG = Config(block_m=128, block_n=64, block_k=64, num_warps=4, num_stages=3)
 SPLIT_K_CONFIGS = {
     2: Config(block_m=128, block_n=128, block_k=64, num_warps=8, num_stages=3),
     4: Config(block_m=128, block_n=64, block_k=32, num_warps=8, num_stages=3),
@@ -70,6 +75,7 @@ def gemm_kernel(
         acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     else:
         acc = load_tile(out, m, n, accumulate * M, N, (N, 1))  # A height of 0 loads zeros.
+    acc_low = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     for step in range(first_step, end_step):
         k_mask = tl.arange(0, BLOCK_K) < k_size - step * BLOCK_K
         a_tile = tl.load(a_ptrs, (m < m_size)[:, None] & k_mask[None, :], other=0.0)
@@ -77,10 +83,31 @@ def gemm_kernel(
         acc = dot(a_tile, b_tile, acc, b, PRECISION)
         if B_LOW_OFFSET is not None:
             b_low = tl.load(b_ptrs + B_LOW_OFFSET, k_mask[:, None] & (n < N)[None, :], other=0.0)
-            acc = dot(a_tile, b_low, acc, b, PRECISION)
+            acc_low = dot(a_tile, b_low, acc_low, b, PRECISION)
         a_ptrs += BLOCK_K * A_STRIDES[1]
         b_ptrs += BLOCK_K * B_STRIDES[0]
+    if B_LOW_OFFSET is not None:
+        acc += acc_low
     store_tile(out, m, n, m_size, N, acc)
+
+
+def choose_route(a: Tensor, b: Tensor) -> Route:
+    """Returns "triton" only for what cuBLAS cannot do in one pass, or not on the tensor cores."""
+    if b.dim() == 3 or a.element_size() > b.element_size() or not a.is_cuda:
+        return "triton"
+    fast_bf16x6 = card(a.device.index).has_fast_bf16x6 and not tf32_enabled()
+    return "triton" if b.dtype == torch.float32 and fast_bf16x6 else "cublas"
+
+
+def _cublas(a: Tensor, b: Tensor, out: Tensor) -> None:
+    a = a if a.dtype == b.dtype else a.to(b.dtype)
+    if out.dtype == b.dtype:
+        torch.mm(a, b, out=out)
+    elif out.dtype == torch.float32 and out.is_cuda:
+        torch.mm(a, b, out_dtype=out.dtype, out=out)
+    else:
+        with no_autocast(out.device.type):
+            out.copy_(a.float() @ b.float())
 
 
 def gemm(a: Tensor, b: Tensor, out: Tensor, transpose_b: bool = False) -> None:
@@ -88,22 +115,25 @@ def gemm(a: Tensor, b: Tensor, out: Tensor, transpose_b: bool = False) -> None:
 
     A `b` with three axes stands for the sum of two matrices, its high and its low parts.
     """
+    if choose_route(a, b) == "cublas":
+        _cublas(a, b.T if transpose_b else b, out)
+        return
     (batch, k), n = a.shape, out.shape[1]
     config = CONFIGS[b.element_size()]
-    block_n = block_size(n, config.block_n)
     if b.dim() == 3:
         low_offset, row_stride, column_stride = b.stride()
-        max_block_k = config.block_k // 2  # A step loads two tiles of b.
+        config = HIGH_LOW_CONFIG
     else:
         row_stride, column_stride = b.stride()
-        low_offset, max_block_k = None, config.block_k
+        low_offset = None
+    block_n = block_size(n, config.block_n)
     b_strides = (column_stride, row_stride) if transpose_b else (row_stride, column_stride)
     splits, accumulate = 1, 0
     launch(
         gemm_kernel, cdiv(batch, config.block_m) * cdiv(n, block_n),
         a, b, out, batch, splits, accumulate,
         A_STRIDES=a.stride(), B_STRIDES=b_strides, B_LOW_OFFSET=low_offset, M=None, N=n, K=k,
-        BLOCK_M=config.block_m, BLOCK_N=block_n, BLOCK_K=block_size(k, max_block_k),
+        BLOCK_M=config.block_m, BLOCK_N=block_n, BLOCK_K=block_size(k, config.block_k),
         PRECISION=dot_precision(), num_warps=config.num_warps, num_stages=config.num_stages,
     )  # fmt: skip
 
@@ -117,6 +147,10 @@ def gemm_split_k(
     borrow the memory of the contiguous tensor `spare`, if that allows more splits.
     """
     (batch, m), n = a.shape, b.shape[1]
+    if choose_route(a, b) == "cublas":
+        product = a.new_empty(m, n, dtype=torch.float32)
+        _cublas(a.T, b, product)
+        return product[None] if partials is None else partials.add_(product)
     config = SPLIT_K_CONFIGS[b.element_size()]
     block_m, block_n = block_size(m, config.block_m), block_size(n, config.block_n)
     tiles = cdiv(m, block_m) * cdiv(n, block_n)
@@ -140,6 +174,6 @@ def _allocate_partials(a: Tensor, m: int, n: int, max_splits: int, spare: Tensor
     in_scratch = min(max_splits, max(1, a.nbytes // (2 * partial_bytes)))
     in_spare = 0 if spare is None else min(max_splits, spare.nbytes // partial_bytes)
     if spare is None or in_spare <= in_scratch:
-        return scratch(a, (in_scratch, m, n), torch.float32)
+        return a.new_empty(in_scratch, m, n, dtype=torch.float32)
     borrowed = spare.view(-1).view(torch.uint8)[: in_spare * partial_bytes]
     return borrowed.view(torch.float32).view(in_spare, m, n)

@@ -1,13 +1,10 @@
-"""Starts Triton kernels, in a fraction of the host time that Triton's own dispatch takes.
-
-Up to batches of some thousands, the host and not the GPU sets the pace. So Triton is asked once
-for each specialisation, and the compiled kernel is then started directly.
-"""
+"""Launches Triton kernels through Triton's own dispatch, on a GPU or in the interpreter."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,41 +12,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._core.torch_compat import current_cuda_device, current_cuda_stream
+from fastrec.backend.gpu import last_line
+from fastrec.ops._core.self_check import KernelFault, note_launch
 
 INTERPRETED = triton.knobs.runtime.interpret
-# Without a limit of registers, the assembler spills a few bytes to reach a rounder count.
-OPTIONS = {"maxnreg": 255, "enable_fp_fusion": True}
+MAX_REGISTERS = 255  # Without a limit, the assembler spills a few bytes to reach a rounder count.
 
-
-class Launch(NamedTuple):
-    run: Any  # Triton's launcher
-    programs: int
-    handle: Any  # the loaded kernel
-    metadata: Any
-    values: list[Any]  # of all parameters, with an address for each tensor
-    args: tuple[Any, ...]  # the run-time arguments as they were given
-
-
-class Recording(NamedTuple):
-    """What one call of a launcher did, for replay.py."""
-
-    launches: list[Launch]
-    scratch: list[Tensor]
-
-
-class _KernelCache:
-    """One kernel's builds, by everything that Triton specialises on."""
-
-    def __init__(self, kernel: Any) -> None:
-        self.kernel = kernel  # The reference keeps the kernel's id from being reused.
-        self.builds: dict[tuple[Any, ...], tuple[Any, Any, Any, list[Any]]] = {}
-        self.do_not_specialize = [p.do_not_specialize for p in kernel.params if not p.is_constexpr]
-
-
-recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
-compiled_only: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("compiled_only", default=None)
-_caches: dict[int, _KernelCache] = {}
+_compiled_only: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("compiled_only", default=None)
 
 
 def launch(kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
@@ -59,79 +28,41 @@ def launch(kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
     """
     if programs == 0:
         return
-    builds = compiled_only.get()
-    if builds is not None:
-        if not INTERPRETED:
-            builds.append((kernel, build(kernel, args, constants)))
-    elif INTERPRETED:
-        _interpret(kernel, programs, args, constants)
-    else:
-        _start(kernel, programs, args, constants)
+    builds = _compiled_only.get()
+    if INTERPRETED:
+        if builds is None:
+            _interpret(kernel, programs, args, constants)
+        return
+    for name, value in constants.items():
+        if type(value) is tuple:
+            constants[name] = _constexpr_items(value)
+    try:
+        if builds is None:
+            note_launch(kernel[(programs,)](*args, maxnreg=MAX_REGISTERS, **constants))
+        else:
+            build = kernel.warmup(*args, grid=(programs,), maxnreg=MAX_REGISTERS, **constants)
+            builds.append((kernel, build))
+    except Exception as error:  # Triton and the tools that it calls raise errors of many types.
+        message = f"Triton could not build or start {kernel.__name__} ({last_line(error)})"
+        raise KernelFault(message) from error
+
+
+@functools.lru_cache(1024)
+def _constexpr_items(items: tuple[int, ...]) -> tuple[Any, ...]:
+    """Marks the items, since Triton 3.6 cannot make a new tuple from those of a constant one."""
+    return tuple(map(tl.constexpr, items))
 
 
 @contextlib.contextmanager
 def compiling_only() -> Iterator[list[tuple[Any, Any]]]:
     """Makes `launch` compile kernels and not run them. Yields the list of (kernel, build)."""
-    outer = compiled_only.get()
+    outer = _compiled_only.get()
     builds = [] if outer is None else outer
-    token = compiled_only.set(builds)
+    token = _compiled_only.set(builds)
     try:
         yield builds
     finally:
-        compiled_only.reset(token)
-
-
-def build(kernel: Any, args: tuple[Any, ...], constants: dict[str, Any]) -> Any:
-    """Returns the compiled kernel for these arguments."""
-    return kernel.run(*args, grid=None, warmup=True, **triton_keywords(constants))
-
-
-def triton_keywords(constants: dict[str, Any]) -> dict[str, Any]:
-    """Adds the common options, and marks the items of tuples as constexprs.
-
-    Triton 3.6 cannot make a new tuple from the unmarked items of a constant one.
-    """
-    return OPTIONS | {
-        name: tuple(map(tl.constexpr, value)) if type(value) is tuple else value
-        for name, value in constants.items()
-    }
-
-
-def _start(kernel: Any, programs: int, args: tuple[Any, ...], constants: dict[str, Any]) -> None:
-    cache = _caches.get(id(kernel)) or _caches.setdefault(id(kernel), _KernelCache(kernel))
-    device = current_cuda_device()
-    values = list(args)
-    specializations: list[Any] = []
-    for index, value in enumerate(args):
-        if isinstance(value, Tensor):
-            values[index] = address = value.data_ptr()
-            specializations.append((value.dtype, address & 15 == 0))
-        else:
-            specializations.append(_specialization(value, cache.do_not_specialize[index]))
-    key = (device, *specializations, *constants, *constants.values())
-    found = cache.builds.get(key)
-    if found is None:
-        built = build(kernel, args, constants)
-        constexprs = [constants[p.name] for p in kernel.params[len(args) :]]
-        found = cache.builds[key] = built.run, built.function, built.packed_metadata, constexprs
-    run, handle, metadata, constexprs = found
-    values += constexprs
-    run(programs, 1, 1, current_cuda_stream(device), handle, metadata, None, None, None, *values)
-    recorded = recording.get()
-    if recorded is not None:
-        recorded.launches.append(Launch(run, programs, handle, metadata, values, args))
-
-
-def _specialization(value: Any, do_not_specialize: bool) -> Any:
-    """Returns what Triton specialises on, of a run-time argument."""
-    if type(value) is int:
-        width = -(2**31) <= value < 2**31, value < 2**63
-        return width if do_not_specialize else (width, value == 1, value & 15 == 0)
-    if isinstance(value, tuple):
-        return tuple([_specialization(item, False) for item in value])
-    if isinstance(value, Tensor):
-        return value.dtype, value.data_ptr() & 15 == 0
-    return type(value) if isinstance(value, (float, bool)) else value
+        _compiled_only.reset(token)
 
 
 def _interpret(

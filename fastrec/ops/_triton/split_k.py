@@ -10,7 +10,6 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton.launcher import launch
-from fastrec.ops._triton.replay import scratch
 from fastrec.ops._triton.tiles import block_range, cdiv, load_tile
 
 TARGET_PROGRAMS = 264  # two for each multiprocessor of an H100
@@ -25,7 +24,7 @@ def count_splits(tiles: int, max_splits: int, programs: int = TARGET_PROGRAMS) -
 
 def allocate_partials(result: Tensor, splits: int) -> Tensor:
     """Returns uninitialised float32 scratch of the shape `[splits, *result.shape]`."""
-    return scratch(result, (splits, *result.shape), torch.float32)
+    return result.new_empty(splits, *result.shape, dtype=torch.float32)
 
 
 @triton.jit(do_not_specialize=["splits"])

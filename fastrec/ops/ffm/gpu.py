@@ -11,7 +11,6 @@ from torch import Tensor
 
 from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.pairs import pair_index
-from fastrec.ops._triton.replay import replayed
 from fastrec.ops._triton.strides import batch_outermost
 from fastrec.ops._triton.tiles import block_range, block_size, cdiv
 
@@ -138,13 +137,11 @@ def multiply_pairs(f: Tensor, strides: tuple[int, ...], out: Tensor) -> None:
     )  # fmt: skip
 
 
-@replayed
 def forward(f: Tensor, reduce: str, out: Tensor) -> None:
     f = batch_outermost(f)
     multiply_pairs(f, f.stride(), out)
 
 
-@replayed
 def backward(grad_out: Tensor, f: Tensor, reduce: str, grad_f: Tensor) -> None:
     grad_out, f = batch_outermost(grad_out), batch_outermost(f)
     batch, fields, _, dim = f.shape

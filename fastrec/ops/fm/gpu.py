@@ -7,7 +7,6 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton.launcher import launch
-from fastrec.ops._triton.replay import replayed
 from fastrec.ops._triton.strides import batch_outermost
 from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile, store_tile
 
@@ -107,7 +106,6 @@ def fm_backward_kernel(
         tl.store(grad_f + tl.cast(i, tl.int64) * M, grad * others, mask)
 
 
-@replayed
 def forward(f: Tensor, reduce: bool, out: Tensor) -> None:
     f = batch_outermost(f)
     batch, fields, dim = f.shape
@@ -120,7 +118,6 @@ def forward(f: Tensor, reduce: bool, out: Tensor) -> None:
     )  # fmt: skip
 
 
-@replayed
 def backward(grad_out: Tensor, f: Tensor, reduce: bool, grad_f: Tensor) -> None:
     grad_out, f = batch_outermost(grad_out), batch_outermost(f)
     batch, fields, dim = f.shape

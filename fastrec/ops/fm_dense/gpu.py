@@ -12,7 +12,6 @@ from torch import Tensor
 
 from fastrec.ops._triton.dot import dot, dot_precision
 from fastrec.ops._triton.launcher import launch
-from fastrec.ops._triton.replay import replayed
 from fastrec.ops._triton.split_k import (
     TARGET_PROGRAMS,
     allocate_partials,
@@ -32,7 +31,8 @@ class Config(NamedTuple):
 
 # The keys are the bytes of a value. float32 has smaller tiles, as bf16x6 holds each three times.
 FORWARD_CONFIGS = {
-    2: Config(block_b=64, block_n=64, num_warps=4, num_stages=3),
+    # With more stages, ptxas before 13.3 overwrites an operand of a product that is still running.
+    2: Config(block_b=64, block_n=64, num_warps=4, num_stages=1),
     4: Config(block_b=64, block_n=32, num_warps=4, num_stages=3),
 }
 BACKWARD_CONFIGS = {
@@ -133,6 +133,7 @@ def fm_dense_backward_kernel(
     v_tile = load_tile(v, i, k, N, K, V_STRIDES)
     v_norms = _squared_norms(v, i, V_STRIDES, N, K, BLOCK_K)
     acc_v = tl.zeros((BLOCK_N, BLOCK_K), tl.float32)
+    acc_v_largest = tl.zeros((BLOCK_N, BLOCK_K), tl.float32)
     acc_z_squared = tl.zeros((BLOCK_B, BLOCK_N), tl.float32)
     for b_block in range(split, tl.cdiv(batch, BLOCK_B), splits):
         b = block_range(b_block, BLOCK_B)
@@ -150,7 +151,7 @@ def fm_dense_backward_kernel(
         if grad_v_partials is not None:
             acc_v = dot(tl.trans(z_rest), grad * s, acc_v, z, PRECISION)
             z_only_largest = tl.where(is_largest, z_tile, 0.0)
-            acc_v = dot(tl.trans(z_only_largest), grad * rest, acc_v, z, PRECISION)
+            acc_v_largest = dot(tl.trans(z_only_largest), grad * rest, acc_v_largest, z, PRECISION)
             acc_z_squared += grad * z_rest * z_rest
         if grad_z is not None:  # noqa: SIM102 (this test is made at compile time, the next is not)
             if k_block == 0:
@@ -169,7 +170,7 @@ def fm_dense_backward_kernel(
                 )
                 store_tile(grad_z, b, i, batch, N, grad * acc_z)
     if grad_v_partials is not None:
-        acc_v -= tl.sum(acc_z_squared, 0)[:, None] * v_tile
+        acc_v += acc_v_largest - tl.sum(acc_z_squared, 0)[:, None] * v_tile
         store_tile(grad_v_partials + split.to(tl.int64) * N * K, i, k, N, K, acc_v)
 
 
@@ -179,7 +180,6 @@ def _zero(*results: Tensor | None) -> None:
             result.zero_()
 
 
-@replayed
 def forward(z: Tensor, v: Tensor, out: Tensor, rest_sum: Tensor, largest_index: Tensor) -> None:
     z = batch_outermost(z)
     batch, (features, rank) = z.shape[0], v.shape
@@ -196,7 +196,6 @@ def forward(z: Tensor, v: Tensor, out: Tensor, rest_sum: Tensor, largest_index: 
     )  # fmt: skip
 
 
-@replayed
 def backward(
     grad_out: Tensor,
     z: Tensor,

@@ -48,6 +48,9 @@ class _Ipnn(Operation):
     def allocate(self, args: Arguments) -> Tensor:
         return args.f.new_empty(args.f.shape[0], args.theta.shape[0])
 
+    def has_kinks(self, args: Arguments) -> bool:
+        return not args.squared
+
     def save(self, args: Arguments, out: Tensor) -> Saved:
         return Saved(args.f, args.theta, None if args.squared else out, args.squared)
 

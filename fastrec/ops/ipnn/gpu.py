@@ -9,7 +9,6 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from fastrec.ops._triton.replay import replayed
 from fastrec.ops._triton.strides import batch_outermost, contiguous_or_none
 from fastrec.ops.ipnn import gpu_direct_backward, gpu_direct_forward, gpu_packed
 
@@ -33,13 +32,11 @@ def choose_route(f: Tensor, squared: bool, *, backward: bool) -> Route:
     return "packed" if packed else "direct"
 
 
-@replayed
 def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
     route = choose_route(f, squared, backward=False)
     _FORWARD[route](batch_outermost(f), theta, squared, out)
 
 
-@replayed
 def backward(
     grad_out: Tensor,
     f: Tensor,

@@ -13,7 +13,6 @@ from torch import Tensor
 from fastrec.ops._triton.dot import dot, dot_precision
 from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.pairs import triangle_index
-from fastrec.ops._triton.replay import scratch
 from fastrec.ops._triton.split_k import count_splits, reduce_partials
 from fastrec.ops._triton.tiles import block_range, cdiv, load_tile, store_tile
 from fastrec.ops.ipnn.gpu_direct_backward import grad_theta_tile
@@ -99,7 +98,7 @@ def allocate_gram_partials(chunks: int, grams: Tensor) -> Tensor:
     """Returns scratch `[chunks, splits, width]` for `sum_grams` on chunks as large as `grams`."""
     batch, width = grams.shape
     splits = count_splits(cdiv(width, BLOCK_P.value), cdiv(batch, BLOCK_B.value))
-    return scratch(grams, (chunks, splits, width), torch.float32)
+    return grams.new_empty(chunks, splits, width, dtype=torch.float32)
 
 
 def sum_grams(grams: Tensor, fields: int, partials: Tensor) -> None:
@@ -119,7 +118,7 @@ def recompute_cancelled(
 ) -> None:
     """Overwrites `grad_theta` for the blocks of units in which the fields cancel."""
     (batch, fields, dim), units = f.shape, theta.shape[0]
-    gram = scratch(gram_partials, (gram_partials.shape[2],))
+    gram = gram_partials.new_empty(gram_partials.shape[2])
     reduce_partials(gram_partials.flatten(0, 1), gram)
     launch(
         ipnn_recompute_grad_theta_kernel, cdiv(units, BLOCK.value) * cdiv(fields, BLOCK.value),

@@ -16,7 +16,6 @@ from fastrec.ops._triton.dot import dot_precision
 from fastrec.ops._triton.gemm import gemm, gemm_split_k
 from fastrec.ops._triton.gram import gram_backward, gram_forward
 from fastrec.ops._triton.launcher import INTERPRETED, launch
-from fastrec.ops._triton.replay import scratch
 from fastrec.ops._triton.split_k import reduce_partials
 from fastrec.ops._triton.tiles import block_range, cdiv, load_tile, store_tile
 from fastrec.ops.ipnn import gpu_cancellation
@@ -85,7 +84,7 @@ def forward(f: Tensor, theta: Tensor, squared: bool, out: Tensor) -> None:
     """Computes the result, in float32 only."""
     (_, fields, dim), units = f.shape, theta.shape[0]
     width, blocks = packed_width(fields), choose_blocks(f, units)
-    weights = scratch(f, (units, width))
+    weights = f.new_empty(units, width)
     gram_forward(theta, weights, diagonal=True, doubled=True)
     for rows, grams in packed_chunks(f, width, f.dtype, values_per_row=fields * dim + units):
         f_chunk, out_chunk, batch = take(f, rows), take(out, rows), grams.shape[0]
@@ -120,7 +119,7 @@ def backward(
     chunks = packed_chunks(grad, width, dtype, values_per_row * f.element_size() // dtype.itemsize)
 
     if grad_theta is not None:
-        grad_weights = scratch(f, (units, width), torch.float32)
+        grad_weights = f.new_empty(units, width, dtype=torch.float32)
         _, first_grams = chunks[0]
         gram_partials = gpu_cancellation.allocate_gram_partials(len(chunks), first_grams)
         partials = None
@@ -137,7 +136,7 @@ def backward(
         # W rounded to bfloat16 would make `grad_f` a little less accurate than PyTorch's, so it is
         # kept as a high and a low part.
         shape = (2, units, width) if dtype == torch.bfloat16 else (units, width)
-        weights = scratch(f, shape, dtype)
+        weights = f.new_empty(shape, dtype=dtype)
         gram_forward(theta, weights, diagonal=True)
         for rows, grad_grams in chunks:
             gemm(take(grad, rows), weights, grad_grams)
@@ -147,7 +146,7 @@ def backward(
 def _grad_squared(grad_out: Tensor, norm: Tensor, dtype: torch.dtype) -> Tensor:
     """Returns the gradient of the squared norm, given that of the norm."""
     batch, units = norm.shape
-    grad_squared = scratch(norm, (batch, units), dtype)
+    grad_squared = norm.new_empty(batch, units, dtype=dtype)
     launch(
         ipnn_grad_squared_kernel, cdiv(batch, GRAD_BLOCK_B) * cdiv(units, GRAD_BLOCK_D),
         grad_out, norm, grad_squared, batch,

@@ -9,14 +9,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.ops._embedding.row_gradients import RowGradients
 from fastrec.ops._triton.embedding import (
     FIELD_NUMBER,
     FIELD_WIDTH,
-    allocate_entry_gradients,
     device_fields,
     field_member,
-    linear_strides,
+    linear_stride,
     linear_terms,
     load_entry,
     report_bad_ids,
@@ -36,80 +34,84 @@ def _load_embeddings(table, strides, row, field, m, mask, M):
     return tl.load(table + offsets, mask[:, None] & (m < M)[None, :], other=0.0).to(tl.float32)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["columns"])
 def lookup_ffm_forward_kernel(
-    ids, weights, layout, table, table_strides, linear, linear_strides, out, errors,
-    E: tl.constexpr, M: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr,
+    ids, weights, layout, table, linear, out, errors, bad_result, columns,
+    TABLE_STRIDES: tl.constexpr, LINEAR_STRIDE: tl.constexpr,
+    N: tl.constexpr, WIDE: tl.constexpr, M: tl.constexpr,
+    BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
     """out[b] = the linear terms + Σ over e < e' of ⟨v(e, field(e')), v(e', field(e))⟩.
 
     A program computes one row of ids [B, E]. It pairs one entry at a time with a tile of partners,
     whose embeddings in that entry's row of the table lie side by side.
     """
+    E = columns if WIDE else N
     b = tl.program_id(0).to(tl.int64)
     acc = tl.zeros((BLOCK_E, BLOCK_M), tl.float32)
     acc_linear = tl.zeros((BLOCK_E,), tl.float32)
-    for e_block in range(triton.cdiv(E, BLOCK_E)):
+    for e_block in range(tl.cdiv(E, BLOCK_E)):
         partners = block_range(e_block, BLOCK_E)
         partner_rows, partner_weights = load_entry(
-            ids, weights, layout, b, partners, partners < E, E
+            ids, weights, layout, b, partners, partners < E, E, bad_result
         )
         field_ptrs = field_member(layout, partners, FIELD_NUMBER)
         partner_fields = tl.load(field_ptrs, partners < E, other=0)
-        acc_linear += 0 * partner_weights  # This is NaN for a bad id.
+        acc_linear += 0 * partner_weights  # This passes on the NaN of a bad id.
         if linear is not None:
-            acc_linear += linear_terms(linear, linear_strides, partner_rows, partner_weights)
+            acc_linear += linear_terms(linear, LINEAR_STRIDE, partner_rows, partner_weights)
         for m_block in range(triton.cdiv(M, BLOCK_M)):
             m = block_range(m_block, BLOCK_M)
             for e in tl.range(tl.minimum((e_block + 1) * BLOCK_E, E) - 1, loop_unroll_factor=4):
                 row, weight = load_entry(ids, weights, layout, b, e, e < E, E)
-                mask = (partners > e) & (partner_rows >= 0) & (row >= 0)
-                own = _load_embeddings(table, table_strides, row, partner_fields, m, mask, M)
+                mask = (partners > e) & (tl.minimum(partner_rows, row) >= 0)
+                own = _load_embeddings(table, TABLE_STRIDES, row, partner_fields, m, mask, M)
                 field = tl.load(field_member(layout, e, FIELD_NUMBER))
-                theirs = _load_embeddings(table, table_strides, partner_rows, field, m, mask, M)
+                theirs = _load_embeddings(table, TABLE_STRIDES, partner_rows, field, m, mask, M)
                 acc += tl.where(mask, weight * partner_weights, 0.0)[:, None] * own * theirs
     tl.store(out + b, tl.sum(acc_linear + tl.sum(acc, 1)))
     # The check takes a vector of rows and its mask, which here have one item.
     report_bad_ids(errors, ids, layout, b + block_range(0, 1), block_range(0, 1) == 0, E)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["columns", "max_width"])
 def lookup_ffm_backward_kernel(
-    ids, weights, layout, first_columns, grad_out, grad_strides, table, table_strides,
-    rows, grad_rows, grad_linear_rows,
-    N: tl.constexpr, E: tl.constexpr, MAX_WIDTH: tl.constexpr, M: tl.constexpr,
+    ids, weights, layout, first_columns, grad_out, table, rows, grad_table, grad_linear,
+    columns, max_width, GRAD_STRIDE: tl.constexpr, TABLE_STRIDES: tl.constexpr,
+    N: tl.constexpr, WIDE: tl.constexpr, M: tl.constexpr,
     BLOCK_N: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
-    """grad_rows[(b, e), i] = g Σ over field i's entries e' ≠ e of v(e', field(e)).
+    """grad_table[(b, e), i] = g Σ over field i's entries e' ≠ e of v(e', field(e)).
 
     g = grad_out[b] weights[b, e] is also the linear term's gradient. A program computes one entry's
-    own row of `grad_rows` [B E, N, M], so no atomics are needed, and lists its row in `rows`.
+    own row of `grad_table` [B E, N, M], so no atomics are needed, and lists its row in `rows`.
     """
+    E = columns if WIDE else N
     entry = tl.program_id(0).to(tl.int64)
     b, e = entry // E, entry % E
     row, weight = load_entry(ids, weights, layout, b, e, e < E, E)
-    grad = weight * tl.load(grad_out + b * grad_strides[0], row >= 0, other=0.0).to(tl.float32)
+    grad = weight * tl.load(grad_out + b * GRAD_STRIDE, row >= 0, other=0.0).to(tl.float32)
     field = tl.load(field_member(layout, e, FIELD_NUMBER))
-    if grad_rows is not None:
+    if grad_table is not None:
         for tile in range(triton.cdiv(N, BLOCK_N) * triton.cdiv(M, BLOCK_M)):
             i = block_range(tile % triton.cdiv(N, BLOCK_N), BLOCK_N)
             m = block_range(tile // triton.cdiv(N, BLOCK_N), BLOCK_M)
             first_column = tl.load(first_columns + i, i < N, other=0)
             width = tl.load(field_member(layout, first_column, FIELD_WIDTH), i < N, other=0)
             acc = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
-            for slot in range(MAX_WIDTH):
-                mask = (slot < width) & (first_column + slot != e) & (row >= 0)
+            for slot in range(max_width if WIDE else 1):
+                mask = (slot < tl.where(row >= 0, width, 0)) & (first_column + slot != e)
                 partner_rows, partner_weights = load_entry(
                     ids, weights, layout, b, first_column + slot, mask, E
                 )
                 valid = partner_rows >= 0
-                theirs = _load_embeddings(table, table_strides, partner_rows, field, m, valid, M)
+                theirs = _load_embeddings(table, TABLE_STRIDES, partner_rows, field, m, valid, M)
                 acc += tl.where(valid, grad * partner_weights, 0.0)[:, None] * theirs
             offsets = (entry * N + i[:, None]) * M + m[None, :]
-            tl.store(grad_rows + offsets, acc, (i < N)[:, None] & (m < M)[None, :])
-    if grad_linear_rows is not None:
-        tl.store(grad_linear_rows + entry, grad)
-    store_touched_rows(rows, entry, row, e < E, MAX_WIDTH)
+            tl.store(grad_table + offsets, acc, (i < N)[:, None] & (m < M)[None, :])
+    if grad_linear is not None:
+        tl.store(grad_linear + entry, grad)
+    store_touched_rows(rows, entry, row, e < E, WIDE)
 
 
 def forward(
@@ -122,21 +124,23 @@ def forward(
     mean: bool,
     sparse: bool,
     out: Tensor,
+    bad_result: float,
 ) -> None:
     fields = device_fields(sizes, widths, ids)
     dim = table.shape[1] // len(sizes)
-    with fields.bad_id_error as errors:
+    with fields.bad_id_error.watch(ids.device) as errors:
         launch(
             lookup_ffm_forward_kernel, ids.shape[0],
             ids.contiguous(), fields.entry_weights(ids, values, mean), fields.layout,
-            table, table.stride(), linear, linear_strides(linear), out, errors,
-            E=fields.columns, M=dim,
+            table, linear, out, errors, bad_result, fields.columns,
+            TABLE_STRIDES=table.stride(), LINEAR_STRIDE=linear_stride(linear),
+            N=len(sizes), WIDE=fields.multi_valued, M=dim,
             BLOCK_E=block_size(fields.columns, MAX_BLOCK_PARTNERS, at_least=2),
             BLOCK_M=block_size(dim, MAX_BLOCK_M, at_least=1), num_warps=2,
         )  # fmt: skip
 
 
-def row_gradients(
+def backward(
     grad_out: Tensor,
     ids: Tensor,
     table: Tensor,
@@ -146,18 +150,20 @@ def row_gradients(
     widths: Sequence[int],
     mean: bool,
     sparse: bool,
-    needs: Sequence[bool],
-) -> RowGradients:
+    rows: Tensor,
+    grad_table: Tensor | None,
+    grad_linear: Tensor | None,
+) -> None:
     fields = device_fields(sizes, widths, ids)
     dim = table.shape[1] // len(sizes)
-    rows, [grad_rows, grad_linear_rows] = allocate_entry_gradients(ids, [table, linear], needs)
     launch(
         lookup_ffm_backward_kernel, ids.numel(),
         ids.contiguous(), fields.entry_weights(ids, values, mean), fields.layout,
-        fields.first_columns, grad_out, grad_out.stride(), table, table.stride(),
-        rows, grad_rows, grad_linear_rows,
-        N=len(sizes), E=fields.columns, MAX_WIDTH=fields.max_width, M=dim,
+        fields.first_columns, grad_out, table, rows, grad_table, grad_linear,
+        fields.columns, fields.max_width,
+        GRAD_STRIDE=grad_out.stride(0), TABLE_STRIDES=table.stride(),
+        N=len(sizes), WIDE=fields.multi_valued, M=dim,
         BLOCK_N=block_size(len(sizes), MAX_BLOCK_PARTNERS, at_least=2),
         BLOCK_M=block_size(dim, MAX_BLOCK_M, at_least=1), num_warps=1,
     )  # fmt: skip
-    return RowGradients(fields.touched_rows(rows), [grad_rows, grad_linear_rows])
+    fields.redirect_empty_slots(rows)

@@ -21,7 +21,7 @@ def lookup_ffm(
 ) -> Tensor:
     entries = gather_entries(ids, table, values, sizes, widths, mean, sparse)
     by_field = entries.unflatten(2, (len(sizes), table.shape[1] // len(sizes)))  # [B, E, N, M]
-    column_fields = fields_by_column(sizes, widths, ids.device).number
+    column_fields = fields_by_column(sizes, widths, ids).number
     pairwise = ffm(by_field.index_select(2, column_fields))  # of [B, E, E, M]
     if linear is None:
         return pairwise

@@ -12,7 +12,6 @@ from torch import Tensor
 from fastrec.ops._triton.chunks import packed_chunks, packed_width, take
 from fastrec.ops._triton.gemm import gemm, gemm_split_k
 from fastrec.ops._triton.launcher import launch
-from fastrec.ops._triton.replay import replayed, scratch
 from fastrec.ops._triton.strides import batch_outermost
 from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile, store_tile
 
@@ -138,21 +137,19 @@ def _pack(
     )  # fmt: skip
 
 
-@replayed
 def forward(f: Tensor, weight: Tensor, out: Tensor, field_sum: Tensor) -> None:
     (_, fields, dim), units = f.shape, weight.shape[0]
     if dim == 0:
         out.zero_()
         return
     f, width = batch_outermost(f), packed_width(dim)
-    folded = scratch(weight, (units, width))
+    folded = weight.new_empty(units, width)
     chunks = packed_chunks(f, width, f.dtype, values_per_row=fields * dim + units)
     for index, (rows, packed) in enumerate(chunks):
         _pack(take(f, rows), take(field_sum, rows), packed, weight, folded, fold=index == 0)
         gemm(packed, folded, take(out, rows), transpose_b=True)
 
 
-@replayed
 def backward(
     grad_out: Tensor,
     f: Tensor,
@@ -167,7 +164,7 @@ def backward(
         return
     grad_out, field_sum = batch_outermost(grad_out), field_sum.contiguous()
     width, (block_b, block_m) = packed_width(dim), _choose_blocks(dim)
-    folded, partials = scratch(weight, (units, width)), None
+    folded, partials = weight.new_empty(units, width), None
     chunks = packed_chunks(grad_out, width, f.dtype, values_per_row=fields * dim + units)
     for index, (rows, packed) in enumerate(chunks):
         grad, s, batch = take(grad_out, rows), take(field_sum, rows), packed.shape[0]

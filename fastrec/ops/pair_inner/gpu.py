@@ -3,15 +3,12 @@
 from torch import Tensor
 
 from fastrec.ops._triton.gram import gram_backward, gram_forward
-from fastrec.ops._triton.replay import replayed
 from fastrec.ops._triton.strides import batch_outermost
 
 
-@replayed
 def forward(f: Tensor, out: Tensor) -> None:
     gram_forward(batch_outermost(f), out, diagonal=False)
 
 
-@replayed
 def backward(grad_out: Tensor, f: Tensor, grad_f: Tensor) -> None:
     gram_backward(batch_outermost(grad_out), batch_outermost(f), grad_f, diagonal=False)

@@ -11,7 +11,6 @@ from torch import Tensor
 from fastrec.ops._triton.dot import dot, dot_precision
 from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.pairs import pair_index
-from fastrec.ops._triton.replay import replayed
 from fastrec.ops._triton.strides import batch_outermost
 from fastrec.ops._triton.tiles import block_range, cdiv, load_tile
 from fastrec.ops.pair_kernel import gpu_grad_kernel
@@ -125,7 +124,6 @@ def pair_kernel_grad_f_kernel(
     tl.store(grad_f + (b * N + j[None, :, None]) * M + a, tl.permute(acc, (0, 2, 1)), mask)
 
 
-@replayed
 def forward(f: Tensor, kernel: Tensor, out: Tensor) -> None:
     f = batch_outermost(f)
     batch, fields, dim = f.shape
@@ -139,7 +137,6 @@ def forward(f: Tensor, kernel: Tensor, out: Tensor) -> None:
     )  # fmt: skip
 
 
-@replayed
 def backward(
     grad_out: Tensor, f: Tensor, kernel: Tensor, grad_f: Tensor | None, grad_kernel: Tensor | None
 ) -> None:

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.pairs import pair_index
-from fastrec.ops._triton.replay import scratch
 from fastrec.ops._triton.tiles import block_range, block_size, cdiv
 from fastrec.ops.pair_kernel.scalars import as_diagonal
 
@@ -73,7 +72,7 @@ def pack_weights(f: Tensor, weights: Tensor, blocks: Blocks) -> Tensor:
         height, strides = 1, (0, *as_diagonal(weights, f).stride())
     else:
         height, strides = cdiv(dim, blocks.c) * blocks.c, weights.stride()
-    tiles = scratch(f, (count, height, blocks.a * blocks.j))
+    tiles = f.new_empty(count, height, blocks.a * blocks.j)
     launch(
         pair_kernel_pack_kernel, count, weights, tiles, W_STRIDES=strides, N=fields, M=dim,
         BLOCK_J=blocks.j, BLOCK_A=blocks.a, BLOCK_C=blocks.c, DIAGONAL=diagonal,

@@ -6,7 +6,6 @@ from torch import Tensor
 
 from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.pairs import pair_index
-from fastrec.ops._triton.replay import replayed
 from fastrec.ops._triton.strides import batch_outermost
 from fastrec.ops._triton.tiles import block_range, cdiv
 from fastrec.ops.ffm import gpu as ffm
@@ -40,14 +39,12 @@ def pair_product_backward_kernel(
     tl.store(grad_f + (b * N + i) * M + m, acc, mask)
 
 
-@replayed
 def forward(f: Tensor, out: Tensor) -> None:
     f = batch_outermost(f)
     b_stride, i_stride, m_stride = f.stride()
     ffm.multiply_pairs(f, (b_stride, i_stride, 0, m_stride), out)
 
 
-@replayed
 def backward(grad_out: Tensor, f: Tensor, grad_f: Tensor) -> None:
     grad_out, f = batch_outermost(grad_out), batch_outermost(f)
     batch, fields, dim = f.shape

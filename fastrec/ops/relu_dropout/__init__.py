@@ -14,7 +14,10 @@ from fastrec.ops._core.checks import (
 )
 from fastrec.ops._core.description import Gradients
 from fastrec.ops._core.operation import Operation
+from fastrec.ops._core.trial import Trial, count_rows
 from fastrec.ops.relu_dropout import reference
+
+SEEDS = 2**62
 
 
 class Arguments(NamedTuple):
@@ -69,6 +72,20 @@ class _ReluDropout(Operation):
         """`x` is not saved, but the result has its shape, dtype and device."""
         return Arguments(saved.out, saved.bias, None, None, saved.p)
 
+    def start_trial(self, args: Arguments, *more_batches: Tensor) -> Trial:
+        batches = [x for x in (args.x, args.other, *more_batches) if x is not None]
+        return Trial(count_rows(batches, args.x.shape[1]), args)
+
+    def trial_arguments(self, args: Arguments, trial: Trial) -> Arguments:
+        x, bias, other, seed, p = args
+        return Arguments(
+            trial.floats_like(x, trial.rows),
+            None if bias is None else trial.floats_like(bias),
+            None if other is None else trial.floats_like(other, trial.rows),
+            None if seed is None else trial.ints_like(seed, (1,), SEEDS),
+            p,
+        )
+
     def allocate_gradient(self, name: str, saved: Saved) -> Tensor:
         return super().allocate_gradient("out" if name == "x" else name, saved)
 
@@ -91,5 +108,5 @@ def relu_dropout(
     >>> relu_dropout(torch.tensor([[1.0, -3.0]]), torch.ones(2))
     tensor([[2., 0.]])
     """
-    seed = torch.randint(2**62, (1,), device=x.device) if p and isinstance(x, Tensor) else None
+    seed = torch.randint(SEEDS, (1,), device=x.device) if p and isinstance(x, Tensor) else None
     return _RELU_DROPOUT(Arguments(x, bias, other, seed, float(p)))

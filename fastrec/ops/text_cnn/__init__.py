@@ -1,5 +1,6 @@
 """DeepCoNN's text encoder: look-up, convolution, ReLU and max-pool in one kernel."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,11 @@ from fastrec.ops._core.checks import (
 )
 from fastrec.ops._core.operation import Operation
 from fastrec.ops._core.torch_compat import transform_active
+from fastrec.ops._core.trial import Trial, count_rows
 from fastrec.ops.text_cnn import reference
+
+TRIAL_WORDS = 150
+TRIAL_LENGTH = 140  # more than one tile of positions
 
 
 class Arguments(NamedTuple):
@@ -50,6 +55,7 @@ class _TextCnn(Operation):
     intermediates = ("argmax",)
     autocast = ("weight", "bias")  # The table is far too large to cast.
     dtype_from = "weight"
+    reads_ids = True
     reference = staticmethod(reference.text_cnn)
 
     def check(self, args: Arguments) -> None:
@@ -87,6 +93,24 @@ class _TextCnn(Operation):
     def allocate_intermediates(self, args: Arguments) -> tuple[Tensor]:
         batch, filters = args.tokens.shape[0], args.weight.shape[0]
         return (args.weight.new_empty(batch, filters, dtype=torch.int32),)
+
+    def start_trial(self, args: Arguments, *more_batches: Tensor) -> Trial:
+        per_row = TRIAL_LENGTH * (args.weight.shape[0] + math.prod(args.weight.shape[1:]))
+        rows = count_rows([args.tokens, *more_batches], 4 * per_row)  # The formula makes copies.
+        return Trial(rows, args, whole_numbers=True)
+
+    def trial_arguments(self, args: Arguments, trial: Trial) -> Arguments:
+        """Draws short texts of a few words. The kernels read both sizes at run time."""
+        words, rows = max(1, min(len(args.table), TRIAL_WORDS)), trial.rows
+        bias, lengths = args.bias, args.lengths
+        return args._replace(
+            tokens=trial.ints_like(args.tokens, (rows, TRIAL_LENGTH), words),
+            table=trial.floats_like(args.table, words),
+            weight=trial.floats_like(args.weight),
+            bias=None if bias is None else trial.floats_like(bias),
+            lengths=None if lengths is None else trial.ints_like(lengths, (rows,), TRIAL_LENGTH),
+            padding_idx=None if args.padding_idx is None else 0,
+        )
 
     def save(self, args: Arguments, out: Tensor, argmax: Tensor) -> Saved:
         tensors = (args.tokens, args.table, args.weight, args.bias, args.lengths, argmax)

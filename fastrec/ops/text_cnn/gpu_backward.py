@@ -12,16 +12,15 @@ from torch import Tensor
 
 from fastrec.ops._triton.gemm import gemm
 from fastrec.ops._triton.launcher import launch
-from fastrec.ops._triton.replay import replayed, scratch
 from fastrec.ops._triton.strides import batch_outermost, contiguous_or_none
 from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile
+from fastrec.ops.text_cnn import gpu_routes
 from fastrec.ops.text_cnn.gpu_inputs import load_length, load_words, pack_filters
-from fastrec.ops.text_cnn.gpu_routes import Route, launch_on_chosen_route
+from fastrec.ops.text_cnn.gpu_routes import Route, launch_on_route
 
 WEIGHT_BLOCK_B = 64
 WEIGHT_BLOCK_C = 64
 SCATTER_BLOCK_B = 128  # uses that are compared with each other in one step
-ZERO_BLOCK = 2048
 LIST_BLOCK = 256
 SEGMENT_BLOCK_USES = 32
 SEGMENT_BLOCK_C = 128
@@ -72,13 +71,6 @@ def text_cnn_grad_weight_kernel(
         tl.store(grad_weight + (f * C + c) * T + t, tl.sum(acc, 0), c < C)
     if grad_bias is not None:
         tl.store(grad_bias + f, tl.sum(acc_bias), tl.program_id(0) % (C_BLOCKS * T) == 0)
-
-
-@triton.jit(do_not_specialize=["height"])
-def zero_kernel(matrix, height, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    """Zeroes a contiguous [height, WIDTH] matrix. Unlike `zero_()`, this launch can be replayed."""
-    index = block_range(tl.program_id(0), BLOCK)
-    tl.store(matrix + index, 0.0, index < height.to(tl.int64) * WIDTH)
 
 
 @triton.jit(do_not_specialize=["batch", "max_length", "vocab", "padding_idx"])
@@ -157,7 +149,6 @@ def text_cnn_segment_sum_kernel(
             tl.store(grad_table + word.to(tl.int64) * C + c, tl.sum(acc, 0), c < C)
 
 
-@replayed
 def backward(
     grad_out: Tensor,
     tokens: Tensor,
@@ -172,9 +163,10 @@ def backward(
     grad_table: Tensor | None,
     grad_weight: Tensor | None,
     grad_bias: Tensor | None,
-) -> None:
+    route: Route | None = None,
+) -> Route:
     (batch, max_length), (filters, channels, taps) = tokens.shape, weight.shape
-    vocab = table.shape[0]
+    vocab, route = table.shape[0], route or gpu_routes.choose_route(tokens, table, weight)
     grad_out, table = batch_outermost(grad_out), batch_outermost(table)
     tokens, lengths, argmax = tokens.contiguous(), contiguous_or_none(lengths), argmax.contiguous()
     if grad_weight is not None or grad_bias is not None:
@@ -189,11 +181,12 @@ def backward(
             BLOCK_B=WEIGHT_BLOCK_B, BLOCK_C=block_c, num_warps=4, num_stages=1,
         )  # fmt: skip
     if grad_table is not None:
-        launch_on_chosen_route(
-            _grad_table, tokens, table, weight, grad_out=grad_out, lengths=lengths, argmax=argmax,
-            pad_left=pad_left, padding_idx=-1 if padding_idx is None else padding_idx % vocab,
-            grad_table=grad_table,
+        launch_on_route(
+            _grad_table, route, tokens, table, weight,
+            grad_out=grad_out, lengths=lengths, argmax=argmax, pad_left=pad_left,
+            padding_idx=-1 if padding_idx is None else padding_idx % vocab, grad_table=grad_table,
         )  # fmt: skip
+    return route
 
 
 def _grad_table(
@@ -213,17 +206,16 @@ def _grad_table(
     words_fit_int32 = vocab < 2**31  # The scatter compares words as int32.
     uses = (grad_out, tokens, lengths, argmax, batch, max_length, vocab, padding_idx)
     constants = dict(GRAD_STRIDES=grad_out.stride(), F=filters, T=taps, PAD_LEFT=pad_left)
-    if route == "projected" and words_fit_int32:
-        grad_projections = scratch(grad_out, (vocab, taps * filters), torch.float32)
-        _zero(grad_projections, vocab, taps * filters)
+    if route.method == "projected" and words_fit_int32:
+        grad_projections = grad_out.new_zeros(vocab, taps * filters, dtype=torch.float32)
         launch(
             text_cnn_scatter_kernel, taps * filters, *uses, grad_projections,
             **constants, BLOCK_B=SCATTER_BLOCK_B, num_warps=4,
         )  # fmt: skip
-        gemm(grad_projections, pack_filters(weight, torch.float32), grad_table)
+        gemm(grad_projections, pack_filters(weight, torch.float32), grad_table[:vocab])
         return
 
-    _zero(grad_table, vocab, channels)
+    grad_table.zero_()
     count = batch * taps * filters
     words = tokens.new_empty(count, dtype=torch.int32 if words_fit_int32 else torch.int64)
     grads = grad_out.new_empty(count, dtype=torch.float32)
@@ -239,8 +231,3 @@ def _grad_table(
         C=channels, WEIGHT_ROWS=taps * filters,
         BLOCK_USES=SEGMENT_BLOCK_USES, BLOCK_C=block_c, CHUNK=SEGMENT_CHUNK,
     )  # fmt: skip
-
-
-def _zero(matrix: Tensor, height: int, width: int) -> None:
-    programs = cdiv(height * width, ZERO_BLOCK)
-    launch(zero_kernel, programs, matrix, height, WIDTH=width, BLOCK=ZERO_BLOCK)

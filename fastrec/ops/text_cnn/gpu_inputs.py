@@ -9,7 +9,6 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton.launcher import launch
-from fastrec.ops._triton.replay import scratch
 from fastrec.ops._triton.tiles import block_range, cdiv
 
 BLOCK_C = 256
@@ -49,7 +48,7 @@ def text_cnn_pack_filters_kernel(
 def pack_filters(weight: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """Returns the filters as `[T * F, C]`, whose contiguous channels allow coalesced loads."""
     filters, channels, taps = weight.shape
-    matrix = scratch(weight, (taps * filters, channels), dtype)
+    matrix = weight.new_empty(taps * filters, channels, dtype=dtype)
     launch(
         text_cnn_pack_filters_kernel, taps * filters * cdiv(channels, BLOCK_C), weight, matrix,
         W_STRIDES=weight.stride(), F=filters, C=channels, BLOCK_C=BLOCK_C,

@@ -5,21 +5,21 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from fastrec.ops._core.backends import Backends, launch_on
+from fastrec.ops._core.backends import Backends, launch_on, uses_cpp
 from fastrec.ops._core.fast_path import can_skip_dispatcher
 from fastrec.ops.update_rows import reference
 from fastrec.ops.update_rows.rule import Rule, States
+from fastrec.ops.update_rows.self_check import CheckedLaunchers
 
 __all__ = ["Rule", "States", "add_rows", "sum_rows", "update_rows"]
 
 _BACKENDS = Backends(__name__)
+_CHECKED = CheckedLaunchers(_BACKENDS)
 
 
-def _launchers(*tensors: Tensor) -> ModuleType:
+def _has_kernel(*tensors: Tensor) -> bool:
     """The update has no registered operator, so a call that needs one takes the formula."""
-    if _BACKENDS.has_kernel(tensors[0]) and can_skip_dispatcher(tensors):
-        return _BACKENDS.launchers(tensors[0])
-    return reference
+    return _BACKENDS.has_kernel(tensors[0]) and can_skip_dispatcher(tensors)
 
 
 def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
@@ -34,17 +34,30 @@ def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: 
                 f"the optimizer has a state of shape {list(state.shape)} on {state.device} for a "
                 f"parameter of shape {list(weight.shape)} on {weight.device}; expected the same"
             )
-    launcher = _launchers(weight, grad).update_rows
-    launch_on(weight, launcher, weight, rows.contiguous(), grad, rule, states)
+    rows = rows.contiguous()
+    if not _has_kernel(weight, grad):
+        reference.update_rows(weight, rows, grad, rule, states)
+    elif uses_cpp(weight):
+        _BACKENDS.cpu.update_rows(weight, rows, grad, rule, states)
+    else:
+        launchers = _CHECKED.for_update(weight, grad, rule, states)
+        launch_on(weight, launchers.update_rows, weight, rows, grad, rule, states)
     torch.autograd.graph.increment_version(changed)
 
 
 def add_rows(table: Tensor, rows: Tensor, sums: Tensor) -> None:
-    """Adds `sums` to the table's `rows` as `index_add_` does, with the same bits on every run."""
-    update_rows(table, rows, sums, Rule(lr=-1.0), States())
+    """Adds `sums` to the table's `rows` as `index_add_` does, with the same bits on every run.
+
+    It is for the rows that a look-up's Triton kernel lists, which are all in range.
+    """
+    launchers = _CHECKED.for_adding(table, sums) if _has_kernel(table, sums) else reference
+    launch_on(table, launchers.add_rows, table, rows, sums)
 
 
 def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> Tensor:
     """Returns the sum of `grad` for each distinct row. A GPU adds rows of zeros among them."""
-    _, sums = launch_on(grad, _launchers(grad).sum_rows, rows.contiguous(), grad, table_rows)
+    launchers: ModuleType = reference
+    if _has_kernel(grad):
+        launchers = _BACKENDS.cpu if uses_cpp(grad) else _CHECKED.for_summing(grad, table_rows)
+    _, sums = launch_on(grad, launchers.sum_rows, rows.contiguous(), grad, table_rows)
     return sums

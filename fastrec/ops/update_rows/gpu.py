@@ -15,12 +15,17 @@ import triton.language as tl
 from torch import Tensor
 
 from fastrec.ops._triton.launcher import launch
+from fastrec.ops._triton.range_check import check_range, range_error
+from fastrec.ops._triton.strides import batch_outermost
 from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile
-from fastrec.ops.update_rows.rule import Rule, States
+from fastrec.ops.update_rows.rule import ADD, Rule, States
 
 SCAN_STEPS = tl.constexpr(6)
 CHUNK = tl.constexpr(2**SCAN_STEPS.value)  # entries
 BLOCK_CHUNKS = tl.constexpr(16)  # chunks whose partials the second kernel adds in one step
+
+# The kernels change nothing if they report this, so no later step needs to wait for them.
+_row_error = range_error("a sparse gradient's table has {limit} ids, got {value}", stops_step=False)
 
 
 class Hyperparameters(NamedTuple):
@@ -97,10 +102,17 @@ def _load_row(rows, entry, count):
     return tl.load(rows + entry, (entry >= 0) & (entry < count), other=-1).to(tl.int64)
 
 
+@triton.jit
+def _all_rows_exist(rows, count, table_rows):
+    """Tests the smallest and the largest of the sorted rows. If either is bad, nothing changes."""
+    return (tl.load(rows) >= 0) & (tl.load(rows + count - 1) < table_rows)
+
+
 @triton.jit(do_not_specialize=["count", "table_rows"])
 def update_rows_within_chunks_kernel(
-    rows, order, grad, grad_strides, partials, count, table_rows, strides,
+    rows, order, grad, unsorted_rows, errors, partials, count, table_rows,
     weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
+    GRAD_STRIDES: tl.constexpr, STRIDES: tl.constexpr,
     CENTERED: tl.constexpr, NESTEROV: tl.constexpr, M: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
     """Steps weight[r] by Σ grad[order[k]] over the k with rows[k] = r, for grad [count, M].
@@ -113,7 +125,7 @@ def update_rows_within_chunks_kernel(
     lane, entry = tl.arange(0, CHUNK), block_range(chunk, CHUNK)
     row = _load_row(rows, entry, count)
     grad_row = tl.load(order + entry, entry < count, other=count)
-    sums = load_tile(grad, grad_row, m, count, M, grad_strides).to(tl.float32)
+    sums = load_tile(grad, grad_row, m, count, M, GRAD_STRIDES).to(tl.float32)
     for level in tl.static_range(SCAN_STEPS):
         source = lane - (1 << level)
         same_segment = (source >= 0) & (_load_row(rows, entry - (1 << level), count) == row)
@@ -128,8 +140,13 @@ def update_rows_within_chunks_kernel(
     )
     partial_ptrs = partials + (2 * chunk + tl.where(began_before, 0, 1))[:, None] * M + m[None, :]
     tl.store(partial_ptrs, sums, is_partial[:, None] & (m < M)[None, :])
-    is_complete = ends_segment & ~began_before & (row >= 0) & (row < table_rows)
-    offsets = row[:, None] * strides[0] + m[None, :] * strides[1]
+    rows_exist = _all_rows_exist(rows, count, table_rows)
+    if errors is not None:  # noqa: SIM102 (this test is made at compile time, the next is not)
+        if not rows_exist:
+            given = tl.load(unsorted_rows + grad_row, entry < count)
+            check_range(errors, given, table_rows, table_rows, entry < count)
+    is_complete = ends_segment & ~began_before & (entry < tl.where(rows_exist, count, 0))
+    offsets = row[:, None] * STRIDES[0] + m[None, :] * STRIDES[1]
     _step(
         sums, offsets, is_complete[:, None] & (m < M)[None, :],
         weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
@@ -139,8 +156,9 @@ def update_rows_within_chunks_kernel(
 
 @triton.jit(do_not_specialize=["count", "table_rows"])
 def update_rows_across_chunks_kernel(
-    rows, partials, count, table_rows, strides,
+    rows, partials, count, table_rows,
     weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
+    STRIDES: tl.constexpr,
     CENTERED: tl.constexpr, NESTEROV: tl.constexpr, M: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
     """Steps the rows whose segments cross a chunk's edge, by the sum of their `partials`.
@@ -150,7 +168,7 @@ def update_rows_across_chunks_kernel(
     chunk = tl.program_id(0).to(tl.int64) // triton.cdiv(M, BLOCK_M)
     m = block_range(tl.program_id(0) % triton.cdiv(M, BLOCK_M), BLOCK_M)
     row = _load_row(rows, (chunk + 1) * CHUNK - 1, count)
-    valid = (row >= 0) & (row < table_rows)
+    valid = (row >= 0) & _all_rows_exist(rows, count, table_rows)
     begins_here = valid & (row != _load_row(rows, chunk * CHUNK - 1, count))
     if begins_here & (row == _load_row(rows, (chunk + 1) * CHUNK, count)):
         acc = tl.zeros((BLOCK_CHUNKS, BLOCK_M), tl.float32)
@@ -162,15 +180,16 @@ def update_rows_across_chunks_kernel(
             next_chunk += BLOCK_CHUNKS
         grad = tl.load(partials + (2 * chunk + 1) * M + m, m < M, other=0.0) + tl.sum(acc, 0)
         _step(
-            grad, row * strides[0] + m * strides[1], m < M,
+            grad, row * STRIDES[0] + m * STRIDES[1], m < M,
             weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
             CENTERED, NESTEROV,
         )  # fmt: skip
 
 
-def _sort(rows: Tensor, table_rows: int) -> tuple[Tensor, Tensor]:
+def _sort(rows: Tensor, table_rows: int, trusted: bool = False) -> tuple[Tensor, Tensor]:
+    """Sorts as int32 where the table allows, since a radix sort then needs half the passes."""
     if table_rows < 2**31:
-        rows = rows.int()  # A radix sort then needs half the passes.
+        rows = (rows if trusted else rows.clamp(-1, table_rows)).int()  # No bad row wraps around.
     return rows.sort(stable=True)
 
 
@@ -195,21 +214,32 @@ def _with_strides_of(weight: Tensor, state: Tensor | None) -> Tensor | None:
 
 
 def _update_sorted(
-    weight: Tensor, rows: Tensor, order: Tensor, grad: Tensor, rule: Rule, states: States
+    weight: Tensor,
+    rows: Tensor,
+    order: Tensor,
+    grad: Tensor,
+    rule: Rule,
+    states: States,
+    unsorted_rows: Tensor | None = None,
+    errors: Tensor | None = None,
 ) -> None:
+    """Launches the kernels. Given the last two arguments, they report a row out of range."""
+    grad = batch_outermost(grad)
     count, dim = grad.shape
     device_scalars, hyper = _hyperparameters(rule, weight)
     updated = [_with_strides_of(weight, state) for state in states]
     block_m, chunks = block_size(dim, 32, at_least=1), cdiv(count, CHUNK.value)
     partials = grad.new_empty(chunks, 2, dim, dtype=torch.float32)
     programs = chunks * cdiv(dim, block_m)
-    shared = (partials, count, weight.shape[0], weight.stride(), weight, *updated)
+    shared = (partials, count, weight.shape[0], weight, *updated)
     constants = dict(
-        CENTERED=bool(rule.centered), NESTEROV=bool(rule.nesterov), M=dim, BLOCK_M=block_m
-    )
+        STRIDES=weight.stride(), CENTERED=bool(rule.centered), NESTEROV=bool(rule.nesterov),
+        M=dim, BLOCK_M=block_m,
+    )  # fmt: skip
     launch(
-        update_rows_within_chunks_kernel, programs, rows, order, grad, grad.stride(),
-        *shared, device_scalars, hyper, **constants, num_warps=max(1, block_m // 4),
+        update_rows_within_chunks_kernel, programs, rows, order, grad, unsorted_rows, errors,
+        *shared, device_scalars, hyper, GRAD_STRIDES=grad.stride(), **constants,
+        num_warps=max(1, block_m // 4),
     )  # fmt: skip
     launch(
         update_rows_across_chunks_kernel, programs, rows,
@@ -221,14 +251,18 @@ def _update_sorted(
 
 
 def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
-    rows, order = _sort(rows, weight.shape[0])
-    _update_sorted(weight, rows, order, grad, rule, states)
+    sorted_rows, order = _sort(rows, weight.shape[0])
+    with _row_error.watch(weight.device) as errors:
+        _update_sorted(weight, sorted_rows, order, grad, rule, states, rows, errors)
+
+
+def add_rows(table: Tensor, rows: Tensor, sums: Tensor) -> None:
+    _update_sorted(table, *_sort(rows, table.shape[0], trusted=True), sums, ADD, States())
 
 
 def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> tuple[Tensor, Tensor]:
     """Returns the sorted rows, and each segment's sum at its first entry, with zeros elsewhere."""
     rows, order = _sort(rows, table_rows)
     sums = grad.new_zeros(grad.shape, dtype=torch.float32)
-    segment_starts = torch.searchsorted(rows, rows)
-    _update_sorted(sums, segment_starts, order, grad, Rule(lr=-1.0), States())  # This adds.
+    _update_sorted(sums, torch.searchsorted(rows, rows), order, grad, ADD, States())
     return rows, sums

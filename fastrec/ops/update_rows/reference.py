@@ -4,13 +4,17 @@ import torch
 from torch import Tensor
 
 from fastrec.ops._core.checks import accumulation_dtype
-from fastrec.ops.update_rows.rule import Rule, States
+from fastrec.ops.update_rows.rule import ADD, Rule, States
 
 
 def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> tuple[Tensor, Tensor]:
     unique_rows, inverse = rows.unique(return_inverse=True)
     sums = grad.new_zeros(len(unique_rows), grad.shape[1], dtype=accumulation_dtype(grad))
     return unique_rows, sums.index_add_(0, inverse, grad.to(sums.dtype))
+
+
+def add_rows(table: Tensor, rows: Tensor, sums: Tensor) -> None:
+    update_rows(table, rows, sums, ADD, States())
 
 
 def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:

@@ -33,3 +33,6 @@ class Rule(NamedTuple):
     one_minus_dampening: float = 1.0
     centered: bool = False
     nesterov: bool = False
+
+
+ADD = Rule(lr=-1.0)  # adds the gradient to the weight

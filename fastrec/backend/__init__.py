@@ -2,13 +2,14 @@
 
 import contextlib
 import importlib
-import importlib.util
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
+
+from fastrec.backend import gpu
 
 try:
     _extension = importlib.import_module("fastrec._C")
@@ -18,16 +19,16 @@ except ImportError as error:
     _instruction_sets = {}
     _load_error = str(error)
 
-_HAS_TRITON = importlib.util.find_spec("triton") is not None
+_warned_gpus: set[int] = set()
 
 
 class _CurrentBackends:
     """The back ends in use. They are attributes of one object, for `torch.compile` to guard on."""
 
     cpu: str  # an instruction set, "triton" or "reference"
-    cuda: str  # "triton" or "reference"
+    cuda: str  # "triton", for each GPU that it can serve, or "reference"
     kernels: Any  # the module of C++ kernels if `cpu` is an instruction set, and None otherwise
-    warn: dict[str, str]  # by device type, why the first call there must give a warning
+    warn_on_cpu: bool  # whether the next call on the CPU must say that the extension is missing
 
 
 current = _CurrentBackends()
@@ -39,8 +40,7 @@ def backends() -> list[str]:
     >>> backends()[-1]
     'reference'
     """
-    interpreted = _HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
-    return [*_instruction_sets, *(["triton"] if interpreted else []), "reference"]
+    return [*_instruction_sets, *(["triton"] if gpu.is_interpreted() else []), "reference"]
 
 
 def _choose(name: str | None) -> None:
@@ -50,13 +50,9 @@ def _choose(name: str | None) -> None:
             "('triton' runs on CPU tensors only under TRITON_INTERPRET=1)"
         )
     current.cpu = name or next(iter(_instruction_sets), "reference")
-    current.cuda = "triton" if _HAS_TRITON and name != "reference" else "reference"
+    current.cuda = "reference" if name == "reference" else "triton"
     current.kernels = _instruction_sets.get(current.cpu)
-    current.warn = {}
-    if name is None and not _instruction_sets:
-        current.warn["cpu"] = f"its C++ extension did not load ({_load_error})"
-    if name is None and not _HAS_TRITON:
-        current.warn["cuda"] = "Triton is not installed"
+    current.warn_on_cpu = name is None and not _instruction_sets
 
 
 @contextlib.contextmanager
@@ -75,10 +71,23 @@ def use_backend(name: str) -> Iterator[None]:
         vars(current).update(before)
 
 
-def warn_once(device_type: str) -> None:
-    """Warns that the slow formulas stand in for kernels that were expected on this device."""
-    if reason := current.warn.pop(device_type, None):
+def warn_once_on_cpu() -> None:
+    """Warns that the slow formulas stand in for the C++ kernels, unless they were asked for."""
+    if current.warn_on_cpu:
+        current.warn_on_cpu = False
+        reason = f"its C++ extension did not load ({_load_error})"
         warnings.warn(f"fastrec uses plain PyTorch formulas, since {reason}", stacklevel=5)
+
+
+def triton_serves(index: int) -> bool:
+    """Whether Triton can serve the GPU of this index. The first answer of no gives a warning."""
+    reason = gpu.obstacle(index)
+    if reason and index not in _warned_gpus:
+        _warned_gpus.add(index)
+        where = f"cuda:{index} ({gpu.card(index).name})"
+        message = f"fastrec uses plain PyTorch formulas on {where}, since {reason}"
+        warnings.warn(message, stacklevel=5)
+    return reason is None
 
 
 def empty_table(shape: Sequence[int], device: Any, dtype: torch.dtype | None) -> torch.Tensor:
@@ -89,19 +98,23 @@ def empty_table(shape: Sequence[int], device: Any, dtype: torch.dtype | None) ->
     return table
 
 
-def describe() -> dict[str, str]:
-    """Returns the back ends in use, as `fastrec info` prints them."""
+def describe(gpus: Iterable[int] | None = None) -> dict[str, str]:
+    """Returns the back ends in use, as `fastrec info` prints them: by default for all GPUs."""
     cpu = {"reference": "PyTorch formulas", "triton": "Triton's interpreter"}.get(current.cpu)
-    gpu = "no GPU found"
-    if torch.cuda.is_available():
-        runner = "Triton" if current.cuda == "triton" else "PyTorch formulas"
-        gpu = f"{runner} on {torch.cuda.get_device_name()}"
+    found = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    on_gpus = dict.fromkeys(_describe_gpu(index) for index in (found if gpus is None else gpus))
     return {
         "CPU back end": (cpu or "C++ kernels") + (f" ({_load_error})" if _load_error else ""),
         "instruction set": "none" if cpu else current.cpu,
         "threads": str(torch.get_num_threads()),
-        "GPU back end": gpu,
+        "GPU back end": "; ".join(on_gpus) or ("not used" if found else "no GPU found"),
     }
+
+
+def _describe_gpu(index: int) -> str:
+    name = gpu.card(index).name
+    reason = "they were asked for" if current.cuda == "reference" else gpu.obstacle(index)
+    return f"PyTorch formulas on {name}, since {reason}" if reason else f"Triton on {name}"
 
 
 _choose(os.environ.get("FASTREC_BACKEND") or None)
