@@ -37,6 +37,14 @@ def card(index: int) -> Card:
     return Card(found.name, (found.major, found.minor), is_amd=torch.version.hip is not None)
 
 
+def card_of(tensor: torch.Tensor) -> Card | None:
+    """Describes the tensor's GPU, or returns None for a tensor that is on none.
+
+    Every rule that depends on the card calls this as `gpu.card_of`, so that a test can replace it.
+    """
+    return card(tensor.device.index) if tensor.is_cuda else None
+
+
 def is_interpreted() -> bool:
     return HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
 

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastrec.backend.gpu import card
+from fastrec.backend import gpu
 from fastrec.ops._core.autocast import no_autocast
 from fastrec.ops._core.torch_compat import tf32_enabled
 from fastrec.ops._triton.dot import dot, dot_precision
@@ -93,9 +93,10 @@ def gemm_kernel(
 
 def choose_route(a: Tensor, b: Tensor) -> Route:
     """Returns "triton" only for what cuBLAS cannot do in one pass, or not on the tensor cores."""
-    if b.dim() == 3 or a.element_size() > b.element_size() or not a.is_cuda:
+    card = gpu.card_of(a)
+    if card is None or b.dim() == 3 or a.element_size() > b.element_size():
         return "triton"
-    fast_bf16x6 = card(a.device.index).has_fast_bf16x6 and not tf32_enabled()
+    fast_bf16x6 = card.has_fast_bf16x6 and not tf32_enabled()
     return "triton" if b.dtype == torch.float32 and fast_bf16x6 else "cublas"
 
 
