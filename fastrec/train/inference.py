@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fastrec.data.rows import RowSource, iter_buffers, iter_masked_buffers
+from fastrec.ops import raise_deferred_errors
 
 MAX_BATCH_ROWS = 4096
 MAX_BATCH_IDS = 64 * MAX_BATCH_ROWS  # so wide rows come in smaller batches
@@ -23,7 +24,7 @@ def outputs_and_targets(
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yields the outputs and targets of all rows, or those in `mask`, a buffer at a time.
 
-    The model is put in evaluation mode.
+    The model is put in evaluation mode. An id out of range raises before its buffer is yielded.
     """
     model.eval()
     device = device_of(model)
@@ -32,6 +33,7 @@ def outputs_and_targets(
         on_device = buffer.to(device)
         batches = (slice(start, start + size) for start in range(0, len(buffer), size))
         outputs = torch.cat([on_device.call_model(model, batch, device) for batch in batches])
+        raise_deferred_errors()
         yield outputs.cpu(), buffer.targets
 
 

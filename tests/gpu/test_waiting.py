@@ -1,4 +1,8 @@
-"""The trainer feeds a GPU without waiting for it, except to read a loss or scores."""
+"""The trainer lets a GPU's queue run empty only to read a loss or scores.
+
+An optimizer's step also waits for the event after its batch's look-ups. That leaves the backward
+pass in the queue, and torch's sync debug mode does not count it.
+"""
 
 from unittest import mock
 

@@ -12,6 +12,7 @@ from fastrec.data.reviews.library import Library
 from fastrec.data.reviews.words import tokenize
 from fastrec.data.utils.transfer import to_device
 from fastrec.models import DeepCoNN
+from fastrec.ops import raise_deferred_errors
 from fastrec.train.inference import eval_view
 
 ENCODING_BATCH = 4096  # documents at a time; the more, the fewer times each word is projected
@@ -41,6 +42,7 @@ class Recommender:
         for ids in torch.arange(len(documents.counts)).split(ENCODING_BATCH):
             tokens, lengths = documents.assemble(ids.numpy())
             vectors.append(self._encode(encode, tokens, lengths, ids))
+        raise_deferred_errors()
         return torch.cat(vectors)
 
     def _encode_texts(self, encode: Callable[..., Tensor], texts: Sequence[str]) -> Tensor:
@@ -51,7 +53,9 @@ class Recommender:
         tokens = np.zeros((len(texts), self.corpus.length), dtype=np.int32)
         for row, document in zip(tokens, documents, strict=True):
             row[: len(document)] = document
-        return self._encode(encode, torch.from_numpy(tokens), lengths)
+        vectors = self._encode(encode, torch.from_numpy(tokens), lengths)
+        raise_deferred_errors()
+        return vectors
 
     def add_users(self, texts: dict[str, str]) -> None:
         """Adds users by their text alone. `texts` maps each name to what that user wrote."""
