@@ -24,8 +24,8 @@ MAX_WORKERS = 16
 MAX_TESTS_NAMED = 10  # in the summary, for each stage and outcome
 # The workers already fill the cores.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-# A kernel that fails its trial gives way to the formula, with which its tests would pass.
-NO_FALLBACK = "error:fastrec uses the plain PyTorch formula for"
+# These warnings fail a test, which would otherwise pass on the formula in place of a kernel.
+FALLBACKS = ("fastrec uses the plain PyTorch formula for", "fastrec uses plain PyTorch formulas on")
 DESCRIBE_MACHINE = """
 import torch, triton
 print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
@@ -70,7 +70,8 @@ def pytest_arguments(stage, workers, events):
         *("-m", "pytest", "-q", "--tb=short", "--no-summary", "--continue-on-collection-errors"),
         *("-p", "no:cacheprovider", "-p", "tests.gpu.check_plugin", f"--events={events}"),
         *("-n", str(workers), "--dist=worksteal", "--max-worker-restart=32"),
-        *("-W", NO_FALLBACK, "-k", f"cuda and ({stage.keywords})", *stage.paths),
+        *(f"-Werror:{warning}" for warning in FALLBACKS),
+        *("-k", f"cuda and ({stage.keywords})", *stage.paths),
     ]
 
 
