@@ -129,9 +129,9 @@ def text_cnn_forward_kernel(
     if splits == 1:
         _store_result(out, argmax, bias, b, f, maximum, position, F)
     else:
-        partials += b_split * 2 * F + f
-        tl.store(partials, maximum.to(tl.int32, bitcast=True), f < F)
-        tl.store(partials + F, position, f < F)
+        partial_ptrs = partials + b_split * 2 * F + f
+        tl.store(partial_ptrs, maximum.to(tl.int32, bitcast=True), f < F)
+        tl.store(partial_ptrs + F, position, f < F)
 
 
 @triton.jit(do_not_specialize=["splits"])
