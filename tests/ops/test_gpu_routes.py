@@ -46,6 +46,16 @@ KERNELS = {
 }
 
 
+@contextlib.contextmanager
+def tf32_allowed():
+    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before
+
+
 def forcing(op, route):
     return mock.patch(f"{CHOOSERS[op]}.choose_route", return_value=route)
 
@@ -179,12 +189,8 @@ def test_more_fields_than_registers_hold(entry, device):
 def test_cuda_float32_follows_torch_setting(entry):
     inputs = entry.make(entry.awkward[0], device="cuda")
     exact = entry.reference(*(x.double() for x in inputs))
-    before = torch.backends.cuda.matmul.fp32_precision
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
-    try:
+    with tf32_allowed():
         in_tf32 = entry(*inputs)
-    finally:
-        torch.backends.cuda.matmul.fp32_precision = before
     assert error(entry(*inputs), exact) < 1e-6 < error(in_tf32, exact) < 5e-3
 
 
@@ -200,14 +206,14 @@ def test_cuda_batch_of_more_rows_than_a_grid_has_columns(entry):
 
 
 @entries_of("ipnn", "fm_dense", "pair_inner")
-def test_tf32_operands_are_rounded_and_not_cut_off(entry, device, monkeypatch):
+def test_tf32_operands_are_rounded_and_not_cut_off(entry, device):
     """Cutting off makes every positive product too small, by 7e-4 of it on average."""
     inputs = [
         x.detach().abs() for x in entry.make((35, 37, 16, 20)[: len(entry.axes)], device=device)
     ]
     exact = entry.reference(*(x.double() for x in inputs))
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    errors = entry(*inputs) / exact - 1
+    with tf32_allowed():
+        errors = entry(*inputs) / exact - 1
     assert errors.abs().max() > 1e-5
     assert errors.mean().abs() < 2e-4
 

@@ -70,9 +70,10 @@ class CheckedLaunchers:
     def for_summing(self, grad: Tensor, table_rows: int) -> ModuleType:
         def run_trial() -> None:
             trial, rows, _, trial_grad = _draw(grad, grad)
-            sorted_rows, sums = self._backends.gpu.sum_rows(rows, trial_grad, table_rows)
+            size = max(table_rows, TABLE_ROWS)  # It decides the dtype in which rows are sorted.
+            sorted_rows, sums = self._backends.gpu.sum_rows(rows, trial_grad, size)
             starts = torch.searchsorted(sorted_rows, sorted_rows).unique()
-            _, expected = reference.sum_rows(rows.cpu(), exact_copy(trial_grad), table_rows)
+            _, expected = reference.sum_rows(rows.cpu(), exact_copy(trial_grad), size)
             trial.compare("the sum of each row", sums[starts], expected)
 
         return self._choose(grad, grad, "sum", run_trial)
