@@ -48,6 +48,15 @@ def float32_copies(optimizer: Optimizer, weights: list[Tensor]) -> Iterator[None
             del optimizer.state[copy]
 
 
+def casting_on_load() -> contextlib.AbstractContextManager[None]:
+    """Has `load_state_dict` cast state to its parameter's dtype, which the kernels need.
+
+    That is torch's default, but its newest releases warn that the default will change.
+    """
+    choose = getattr(torch.optim, "preserve_state_dtype_on_load", None)
+    return choose(False) if choose else contextlib.nullcontext()
+
+
 def restore_state(optimizer: Optimizer, loaded: dict[str, Any]) -> None:
     """Undoes the rounding of `load_state_dict`, which casts all state to its parameter's dtype."""
     for group, saved in zip(optimizer.param_groups, loaded["param_groups"], strict=True):

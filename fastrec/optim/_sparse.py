@@ -72,7 +72,10 @@ class SparseOptimizer(DenseStep):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         loaded: list[dict[str, Any]] = []  # Receives the state as the caller's own hooks leave it.
-        with self.register_load_state_dict_pre_hook(lambda _, state: loaded.append(state)):
+        with (
+            self.register_load_state_dict_pre_hook(lambda _, state: loaded.append(state)),
+            _float16.casting_on_load(),
+        ):
             super().load_state_dict(state_dict)
         _float16.restore_state(self, loaded[0])
 
