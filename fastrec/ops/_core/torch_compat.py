@@ -106,7 +106,7 @@ def transform_active() -> bool:
     return (
         func_transform_active()
         or (forward_ad._current_level >= 0 if _HAS_DUAL_LEVEL else _forward_ad_active())
-        or (compiler._is_exporting_flag if _HAS_EXPORT_FLAG else compiler.is_exporting())
+        or (compiler._is_exporting_flag if _HAS_EXPORT_FLAG else compiler.is_exporting())  # type: ignore[attr-defined]
         or torch.jit.is_tracing()
     )
 
