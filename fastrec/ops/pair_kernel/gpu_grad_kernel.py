@@ -115,11 +115,13 @@ def _sum_over_batch(grad_out: Tensor, f: Tensor, result: Tensor) -> None:
     max_splits = min(cdiv(batch, config.block_b), grad_out.nbytes // max(2 * 4 * result.numel(), 1))
     splits = count_splits(tiles, max_splits, PROGRAMS)
     partials = allocate_partials(result, splits)
+    # With more stages, ptxas before 13.3 may overwrite an operand of a half-type product in flight.
+    stages = 2 if diagonal or f.element_size() == 4 else 1
     launch(
         pair_kernel_grad_weights_kernel, tiles * splits, grad_out, f, partials, batch, splits,
         GRAD_STRIDES=grad_out.stride(), F_STRIDES=f.stride(), N=fields, M=dim,
         BLOCK_B=config.block_b, BLOCK_J=blocks.j, BLOCK_A=blocks.a, BLOCK_C=blocks.c,
         BLOCK_I=config.block_i, DIAGONAL=diagonal, PRECISION=dot_precision(),
-        num_warps=4, num_stages=2,
+        num_warps=4, num_stages=stages,
     )  # fmt: skip
     reduce_partials(partials, result)
