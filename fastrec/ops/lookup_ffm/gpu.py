@@ -128,6 +128,8 @@ def forward(
 ) -> None:
     fields = device_fields(sizes, widths, ids)
     dim = table.shape[1] // len(sizes)
+    # With multi-valued fields, each batch may have another number of columns.
+    partners = MAX_BLOCK_PARTNERS if fields.multi_valued else fields.columns
     with fields.bad_id_error.watch(ids.device) as errors:
         launch(
             lookup_ffm_forward_kernel, ids.shape[0],
@@ -135,7 +137,7 @@ def forward(
             table, linear, out, errors, bad_result, fields.columns,
             TABLE_STRIDES=table.stride(), LINEAR_STRIDE=linear_stride(linear),
             N=len(sizes), WIDE=fields.multi_valued, M=dim,
-            BLOCK_E=block_size(fields.columns, MAX_BLOCK_PARTNERS, at_least=2),
+            BLOCK_E=block_size(partners, MAX_BLOCK_PARTNERS, at_least=2),
             BLOCK_M=block_size(dim, MAX_BLOCK_M, at_least=1), num_warps=2,
         )  # fmt: skip
 
