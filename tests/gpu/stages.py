@@ -35,6 +35,7 @@ KERNEL_TESTS = (
     "test_any_dtype_and_layout and bfloat16",
 )
 _KERNELS = " or ".join(f"({test})" for test in KERNEL_TESTS)
+_WHOLE_RUNS = ("training", "waiting", "models", "devices")
 _COMPILING = "compil or opcheck"
 _SPEEDUPS = ("-m", "bench.operations.speedups", "--device", "cuda", "--cases")
 
