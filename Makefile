@@ -14,6 +14,8 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist worksteal
 # The latest FBGEMM, which TorchRec imports, loads only with this torch. It also still has TorchScript.
 OLDER_TORCH := .venv/torch-2.14
 WITH_OLDER_TORCH := PYTHONPATH=$(CURDIR)/$(OLDER_TORCH)
+OFFLINE_BUILDS := $(BIN)/python -m tests.gpu.offline
+CUBINS := build/cubins
 
 # Another build of the extension, in build/$(1), and the kernels' tests on it.
 build = $(BIN)/cmake -S . -B build/$(1) -G Ninja -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python \
@@ -104,18 +106,27 @@ gpu-check:
 	@if $(PYTHON) -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null; \
 	then $(MAKE) gpu-check-card; else $(MAKE) gpu-check-no-card; fi
 
-.PHONY: gpu-check-card gpu-check-no-card
+.PHONY: gpu-check-card gpu-check-no-card gpu-builds
 gpu-check-card:
 	$(PYTHON) -m tests.gpu.check $(STAGES) --out $(RESULTS) $(ARGS)
 
-gpu-check-no-card: $(INSTALLED) .venv/triton-oldest .venv/triton-newest
+gpu-check-no-card: $(INSTALLED)
 	$(PYTEST) -m '' -k triton tests/ops tests/optim
-	for release in oldest newest; do printf '%s\n' 80 90 | PYTHONPATH=.venv/triton-$$release \
-		xargs -P 2 -n 1 $(BIN)/python -m tests.gpu.compile_kernels && \
-		PYTHONPATH=.venv/triton-$$release $(BIN)/python -m tests.gpu.fake_driver || exit 1; done
+	$(MAKE) gpu-builds
 
-.venv/triton-%: .venv/.requirements
-	$(BIN)/pip install -q --no-deps --upgrade --target $@ $(if $(filter oldest,$*),'triton==3.6.*',triton)
+# Builds the kernels for real cards with the oldest Triton and the installed one; ARGS=--help lists
+# the options. HAZARD_CHECK names a Python script that is then given the cubins for sm_90.
+gpu-builds: $(INSTALLED) .venv/triton-oldest
+	rm -rf $(CUBINS)
+	status=0; \
+	PYTHONPATH=.venv/triton-oldest $(OFFLINE_BUILDS) --cubins $(CUBINS)/oldest $(ARGS) || status=1; \
+	$(OFFLINE_BUILDS) --cubins $(CUBINS)/installed $(ARGS) || status=1; \
+	$(if $(HAZARD_CHECK),find $(CUBINS) -name '*.cubin' \
+		| xargs -r -P 2 -n 50 $(BIN)/python $(HAZARD_CHECK) || status=1;) \
+	exit $$status
+
+.venv/triton-oldest: .venv/.requirements
+	$(BIN)/pip install -q --no-deps --upgrade --target $@ 'triton==3.6.*'
 	touch $@
 
 .venv/.requirements: requirements-dev.txt
