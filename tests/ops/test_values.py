@@ -113,10 +113,9 @@ def assert_no_worse_than_eager(function, formulas, draw, dtype, values=POOLED_VA
         triples = zip(ours, eager, exact, strict=True)
         errors.append([(error(x, truth), error(y, truth)) for x, y, truth in triples])
         seen += min(value.numel() for value in ours)
+    limit = MAX_ERROR_RATIO if values > 1 else 1  # A single draw is fixed by the seed.
     for index, (own, theirs) in enumerate(torch.tensor(errors).norm(dim=0)):
-        assert own <= MAX_ERROR_RATIO * theirs, (
-            f"tensor {index}: {own / theirs} times eager's error"
-        )
+        assert own <= limit * theirs, f"tensor {index}: {own / theirs} times eager's error"
 
 
 def _reversed_axes(x):
