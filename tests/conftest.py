@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sys
 from dataclasses import dataclass
 from unittest import mock
 
@@ -46,10 +47,26 @@ def pytest_collection_modifyitems(items):
 
 
 @contextlib.contextmanager
+def small_batches_as_large_ones():
+    """Sends a test's few rows to the GPU kernels, where by default torch's route may be faster.
+
+    tests/ops/test_torch_routes.py and tests/gpu test what small batches take by default.
+    """
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(
+            mock.patch("fastrec.backend.gpu.host_sets_the_pace", return_value=False)
+        )
+        for operation in operations():
+            patches.enter_context(mock.patch.object(operation, "prefers_torch", return_value=False))
+            patches.enter_context(mock.patch.object(operation, "_checked_calls", {}))
+        yield
+
+
+@contextlib.contextmanager
 def running_on(name):
     if not (torch.cuda.is_available() if name == "cuda" else name in fastrec.backends()):
         pytest.skip(f"this machine cannot run the {name} back end")
-    with contextlib.nullcontext() if name == "cuda" else fastrec.use_backend(name):
+    with small_batches_as_large_ones() if name == "cuda" else fastrec.use_backend(name):
         yield Backend(name, "cuda" if name == "cuda" else "cpu")
 
 
@@ -74,6 +91,16 @@ def operation_classes(base=Operation):
         if "name" in vars(kind) and kind.__module__.startswith("fastrec."):
             yield kind
         yield from operation_classes(kind)
+
+
+def operations():
+    """Returns the one instance of each of those classes."""
+    return [
+        value
+        for kind in operation_classes()
+        for value in vars(sys.modules[kind.__module__]).values()
+        if isinstance(value, kind)
+    ]
 
 
 @contextlib.contextmanager

@@ -45,6 +45,20 @@ def card_of(tensor: torch.Tensor) -> Card | None:
     return card(tensor.device.index) if tensor.is_cuda else None
 
 
+def host_sets_the_pace(tensor: torch.Tensor, work: int, limit: int) -> bool:
+    """Whether a call on a GPU is so small that launching its kernels takes longer than they run.
+
+    Every rule that gives a small batch a route with fewer or cheaper launches asks here.
+    """
+    return work < limit and tensor.is_cuda
+
+
+def has_slow_float32_products(tensor: torch.Tensor) -> bool:
+    """Whether our products of such tensors, as bf16x6, have a lower peak than cuBLAS's."""
+    found = card_of(tensor)
+    return found is not None and tensor.dtype == torch.float32 and not found.has_fast_bf16x6
+
+
 def is_interpreted() -> bool:
     return HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
 

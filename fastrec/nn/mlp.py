@@ -6,18 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
 
 from fastrec import ops
 from fastrec.nn._arguments import Device, parameter, size
 from fastrec.nn._children import can_fuse, reset_children
 from fastrec.ops._core.torch_compat import get_child
 from fastrec.ops.linear import linear
-
-# On fewer values than these, torch's own ReLU and dropout take less time than the Python around
-# our kernel does.
-MIN_FUSED_VALUES = 32768
-MIN_FUSED_VALUES_WITH_DROPOUT = 2048
+from fastrec.ops.relu_dropout import torch_route
 
 
 class Activation(nn.Module):
@@ -47,7 +42,7 @@ class Activation(nn.Module):
     def forward(self, x: Tensor, bias: Tensor | None = None, other: Tensor | None = None) -> Tensor:
         norm = self.norm
         if norm is not None:
-            x = norm(_add(x, bias, other))
+            x = norm(torch_route.add(x, bias, other))
             bias = other = None
         dropout = get_child(self, "dropout")
         if not can_fuse(dropout, nn.Dropout):
@@ -62,22 +57,10 @@ class Activation(nn.Module):
             del self.inplace
 
 
-def _add(x: Tensor, bias: Tensor | None, other: Tensor | None) -> Tensor:
-    """Returns the sum in the dtype of `x`, which under autocast is narrower than the bias."""
-    if bias is None:
-        total = x if other is None else x + other
-    else:
-        total = x + bias if other is None else (x + bias).add_(other)
-    return total if total.dtype == x.dtype else total.to(x.dtype)
-
-
 def _relu_dropout(x: Tensor, bias: Tensor | None, other: Tensor | None, p: float) -> Tensor:
-    min_values = MIN_FUSED_VALUES_WITH_DROPOUT if p else MIN_FUSED_VALUES
-    if not x.is_cpu or is_compiling() or x.numel() >= min_values:
-        return ops.relu_dropout(x, bias, other, p=p)
-    total = _add(x, bias, other)
-    active = x.relu() if total is x else total.relu_()  # The caller's tensor must stay intact.
-    return torch.dropout(active, p, True) if p else active
+    if torch_route.is_small(x, p):
+        return torch_route.relu_dropout(x, bias, other, p)
+    return ops.relu_dropout(x, bias, other, p=p)
 
 
 class Hidden(nn.Module):

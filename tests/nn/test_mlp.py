@@ -3,13 +3,14 @@ import torch
 from torch import nn
 
 from fastrec.nn import MLP
+from fastrec.ops.relu_dropout import torch_route
 from tests.compare import assert_close, evaluate
 
 
 @pytest.fixture(autouse=True, params=[0, 10**9], ids=["fused", "unfused"])
 def _either_route(request, monkeypatch):
-    for limit in ("MIN_FUSED_VALUES", "MIN_FUSED_VALUES_WITH_DROPOUT"):
-        monkeypatch.setattr(f"fastrec.nn.mlp.{limit}", request.param)
+    for limit in ("MIN_CPU_VALUES", "MIN_CPU_VALUES_WITH_DROPOUT"):
+        monkeypatch.setattr(torch_route, limit, request.param)
 
 
 def in_torch(mlp):

@@ -40,6 +40,7 @@ KERNELS = {
     ("ipnn", "direct"): {"ipnn_forward_kernel", "ipnn_grad_f_kernel"},
     ("ipnn", "packed"): {"ipnn_packed_epilogue_kernel", "ipnn_sum_grams_kernel"},
     ("text_cnn", "direct"): {"text_cnn_segment_sum_kernel"},
+    ("text_cnn", "gathered"): {"text_cnn_segment_sum_kernel"},
     ("text_cnn", "projected"): {"text_cnn_scatter_kernel"},
     ("pair_inner", "unrolled"): {"gram_forward_kernel unrolled", "gram_backward_kernel unrolled"},
     ("pair_inner", "looped"): {"gram_forward_kernel looped", "gram_backward_kernel looped"},

@@ -22,6 +22,11 @@ def uses_cpp(tensor: Tensor) -> bool:
     return tensor.is_cpu and current.kernels is not None
 
 
+def wants_gpu_speed(tensor: Tensor) -> bool:
+    """Whether the tensor is on a GPU, and neither the user nor a transform wants the formula."""
+    return tensor.is_cuda and current.cuda == "triton" and not transform_active()
+
+
 def _triton_serves(index: int) -> bool:
     if is_compiling():
         from fastrec.backend import traced

@@ -1,7 +1,7 @@
 """What an operation says about itself. Each `fastrec/ops/<name>/__init__.py` fills this in."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -112,12 +112,25 @@ class Description:
             if isinstance(given, Tensor) or isinstance(wanted, Tensor):
                 expect_like(f"{self.name}_backward", name, given, wanted)
 
-    def formula(self, args: Any) -> Tensor:
-        """Wraps `reference` so that it computes as the kernels do: float32 sums, no autocast."""
+    def prefers_torch(self, args: Any) -> bool:
+        """Whether `torch_route` is faster than the kernels, by a fixed rule of card and shape."""
+        return False
+
+    def torch_route(self, args: Any) -> Tensor:
+        """Computes the result on a GPU by torch's own operators, as fast as accuracy allows."""
+        return self.formula(args)
+
+    def unwidened_formula(self, args: Any) -> Tensor:
+        """Computes `reference` in the arguments' own dtype, as the usual PyTorch code does."""
+        with no_autocast(args[0].device.type):
+            return self.reference(*args)
+
+    def formula(self, args: Any, function: Callable[..., Tensor] | None = None) -> Tensor:
+        """Calls `function` or `reference` as the kernels compute: float32 sums, no autocast."""
         like = getattr(args, self.dtype_from)
         widened = [x.to(accumulation_dtype(x)) if is_float_tensor(x) else x for x in args]
         with no_autocast(like.device.type):
-            return self.reference(*widened).to(like.dtype)
+            return (function or self.reference)(*widened).to(like.dtype)
 
     def formula_backward(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
         """Differentiates `formula`, which gives gradients that can be differentiated again."""

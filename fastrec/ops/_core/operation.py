@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from fastrec.ops._core.autocast import to_autocast_dtype
 from fastrec.ops._core.autograd import AutogradRule
-from fastrec.ops._core.backends import Backends, uses_cpp
+from fastrec.ops._core.backends import Backends, uses_cpp, wants_gpu_speed
 from fastrec.ops._core.description import Description, Gradients
 from fastrec.ops._core.fast_path import cache_key
 from fastrec.ops._core.gpu_kernels import GpuKernels
@@ -41,12 +42,12 @@ class Operation(Description):
         )
         self._autograd.register(self._forward_operator)
         self._no_intermediates = (None,) * len(self.intermediates)
-        self._checked_calls: set[Hashable] = set()
+        self._checked_calls: dict[Hashable, bool] = {}  # whether each takes torch's route
 
     def __call__(self, args: Any) -> Tensor:
         """Computes the result for an `Arguments`, in one of three ways.
 
-        1. By the formula, where there is no kernel.
+        1. In plain PyTorch, where there is no kernel, or on a GPU where torch's route is faster.
         2. Through the registered operator, where the compiler, a mode or a subclass must see it.
         3. By the launcher itself, inside an autograd function if a gradient may follow.
         """
@@ -54,17 +55,23 @@ class Operation(Description):
             args = self.cast_for_autocast(args)
 
         key = cache_key(args)
-        needs_dispatcher = key is None
-        # A call with the shapes, dtypes and options of an earlier one goes straight to way 3.
-        if needs_dispatcher or key not in self._checked_calls or self.backends.self_check.failed:
+        # A call with the shapes, dtypes and options of an earlier one skips the checks.
+        takes_torch_route = None if key is None else self._checked_calls.get(key)
+        if takes_torch_route is None or self.backends.self_check.failed:
             self.check(args)
-            if not self.backends.has_kernel(getattr(args, self.dtype_from)):
-                return self.formula(args)  # Way 1.
-            if needs_dispatcher:
-                return self._forward_operator(args)  # Way 2.
-            if len(self._checked_calls) >= MAX_CHECKED_CALLS:
-                self._checked_calls.clear()
-            self._checked_calls.add(key)
+            like = getattr(args, self.dtype_from)
+            if not self.backends.has_kernel(like):  # Way 1.
+                return self.torch_route(args) if wants_gpu_speed(like) else self.formula(args)
+            # A compiled graph serves every batch size, so it cannot choose by the shape.
+            takes_torch_route = not is_compiling() and self.prefers_torch(args)
+            if key is not None:
+                if len(self._checked_calls) >= MAX_CHECKED_CALLS:
+                    self._checked_calls.clear()
+                self._checked_calls[key] = takes_torch_route
+        if takes_torch_route:
+            return self.torch_route(args)  # Way 1.
+        if key is None:
+            return self._forward_operator(args)  # Way 2.
 
         # Way 3.
         training = torch.is_grad_enabled()

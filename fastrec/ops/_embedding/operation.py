@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -119,10 +119,10 @@ class EmbeddingOperation(Operation):
         ids = trial.ints_like(args.ids, (trial.rows, len(ends)), ends)
         return args._replace(ids=ids, sizes=sizes, **drawn)
 
-    def formula(self, args: Any) -> Tensor:
+    def formula(self, args: Any, function: Callable[..., Tensor] | None = None) -> Tensor:
         """Leaves the tables' dtype alone, since `reference` widens only the rows that it reads."""
         with no_autocast(args.table.device.type):
-            return self.reference(*args).to(args.table.dtype)
+            return (function or self.reference)(*args).to(args.table.dtype)
 
     def formula_backward(self, grad_out: Tensor, saved: Any, needs: Sequence[bool]) -> Gradients:
         dense = super().formula_backward(grad_out, saved._replace(sparse=False), needs)

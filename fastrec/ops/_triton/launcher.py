@@ -19,6 +19,7 @@ INTERPRETED = triton.knobs.runtime.interpret
 MAX_REGISTERS = 255  # Without a limit, the assembler spills a few bytes to reach a rounder count.
 
 _compiled_only: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("compiled_only", default=None)
+_seen_calls: set[tuple[Any, ...]] = set()
 
 
 def launch(kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
@@ -63,6 +64,18 @@ def compiling_only() -> Iterator[list[tuple[Any, Any]]]:
         yield builds
     finally:
         _compiled_only.reset(token)
+
+
+def is_first_call(launcher: Any, *arguments: Any) -> bool:
+    """Whether this is the launcher's first call with these options, and tensors of these dtypes.
+
+    A launcher whose route depends on the batch then compiles all its routes, so that no later batch
+    size has to.
+    """
+    key = (launcher, *[x.dtype if isinstance(x, Tensor) else x for x in arguments])
+    is_new = key not in _seen_calls
+    _seen_calls.add(key)
+    return is_new
 
 
 def _interpret(

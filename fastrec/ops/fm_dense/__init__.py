@@ -11,7 +11,7 @@ from fastrec.ops._core.checks import (
     expect_tensor,
 )
 from fastrec.ops._core.operation import Operation
-from fastrec.ops.fm_dense import reference
+from fastrec.ops.fm_dense import reference, torch_route
 
 
 class Arguments(NamedTuple):
@@ -48,6 +48,10 @@ class _FmDense(Operation):
                 f"expected [{z.shape[1]}, rank]"
             )
         expect_alike("fm_dense", "v", v, "z", z)
+
+    def torch_route(self, args: Arguments) -> Tensor:
+        has_pairs = args.z.shape[1] > 1
+        return self.formula(args, torch_route.fm_dense if has_pairs else None)
 
     def allocate(self, args: Arguments) -> Tensor:
         return args.z.new_empty(args.z.shape[0])

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from fastrec.backend import gpu as cards  # This package has a `gpu` of its own.
 from fastrec.ops._core.checks import (
     expect_alike,
     expect_tensor,
 )
 from fastrec.ops._core.operation import Operation
 from fastrec.ops.ipnn import reference
+
+MAX_DIRECT_GPU_FIELDS = 64
 
 
 class Arguments(NamedTuple):
@@ -47,6 +50,14 @@ class _Ipnn(Operation):
 
     def allocate(self, args: Arguments) -> Tensor:
         return args.f.new_empty(args.f.shape[0], args.theta.shape[0])
+
+    def prefers_torch(self, args: Arguments) -> bool:
+        """Many short fields take the direct route, which projects them once for each block."""
+        _, fields, dim = args.f.shape
+        return cards.card_of(args.f) is not None and fields > max(MAX_DIRECT_GPU_FIELDS, 6 * dim)
+
+    def torch_route(self, args: Arguments) -> Tensor:
+        return self.unwidened_formula(args) if args.squared else self.formula(args)
 
     def has_kinks(self, args: Arguments) -> bool:
         return not args.squared

@@ -9,10 +9,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from fastrec.backend import gpu
+from fastrec.ops._triton.launcher import compiling_only, is_first_call
 from fastrec.ops._triton.strides import batch_outermost, contiguous_or_none
 from fastrec.ops.ipnn import gpu_direct_backward, gpu_direct_forward, gpu_packed
 
 Route = Literal["direct", "packed"]
+
+MIN_PACKED_WORK = {2: 2**31, 4: 2**29}  # B N M D, by the bytes of a value
 
 _FORWARD = {"direct": gpu_direct_forward.forward, "packed": gpu_packed.forward}
 _BACKWARD = {"direct": gpu_direct_backward.backward, "packed": gpu_packed.backward}
@@ -45,7 +49,17 @@ def backward(
     squared: bool,
     grad_f: Tensor | None,
     grad_theta: Tensor | None,
-) -> None:
-    route = choose_route(f, squared, backward=True)
+    route: Route | None = None,
+) -> Route:
     grad_out, f, norm = batch_outermost(grad_out), batch_outermost(f), contiguous_or_none(norm)
-    _BACKWARD[route](grad_out, f, theta, norm, grad_f, grad_theta)
+    arguments = (grad_out, f, theta, norm, grad_f, grad_theta)
+    for_large_batch = choose_route(f, squared, backward=True)
+    if for_large_batch == "packed" and is_first_call(backward, theta.shape, f.shape[2], *arguments):
+        with compiling_only():
+            for launcher in _BACKWARD.values():
+                launcher(*arguments)
+    # The packed route has ten launches, and the direct one three.
+    is_small = gpu.host_sets_the_pace(f, f.numel() * len(theta), MIN_PACKED_WORK[f.element_size()])
+    route = route or ("direct" if is_small else for_large_batch)
+    _BACKWARD[route](*arguments)
+    return route

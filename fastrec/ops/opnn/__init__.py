@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from fastrec.backend import gpu as cards  # This package has a `gpu` of its own.
 from fastrec.ops._core.checks import (
     accumulation_dtype,
     expect_alike,
@@ -13,6 +14,9 @@ from fastrec.ops._core.checks import (
 from fastrec.ops._core.description import Gradients
 from fastrec.ops._core.operation import Operation
 from fastrec.ops.opnn import reference
+
+MIN_GPU_WORK = 2**24
+GEMM_DISCOUNT = {True: 64, False: 512}
 
 
 class Arguments(NamedTuple):
@@ -47,6 +51,14 @@ class _Opnn(Operation):
                 f"expected [units, {dim}, {dim}]"
             )
         expect_alike("opnn", "weight", weight, "f", f)
+
+    def prefers_torch(self, args: Arguments) -> bool:
+        (batch, fields, dim), units = args.f.shape, args.weight.shape[0]
+        per_row = dim * (fields + dim * units // GEMM_DISCOUNT[args.f.element_size() > 2])
+        return cards.host_sets_the_pace(args.f, batch * per_row, MIN_GPU_WORK)
+
+    def torch_route(self, args: Arguments) -> Tensor:
+        return self.unwidened_formula(args)
 
     def allocate(self, args: Arguments) -> Tensor:
         return args.f.new_empty(args.f.shape[0], args.weight.shape[0])

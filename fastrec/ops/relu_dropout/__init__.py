@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fastrec.ops._core.backends import wants_gpu_speed
 from fastrec.ops._core.checks import (
     expect_alike_or_mixed,
     expect_shape,
@@ -15,7 +16,7 @@ from fastrec.ops._core.checks import (
 from fastrec.ops._core.description import Gradients
 from fastrec.ops._core.operation import Operation
 from fastrec.ops._core.trial import Trial, count_rows
-from fastrec.ops.relu_dropout import reference
+from fastrec.ops.relu_dropout import reference, torch_route
 
 SEEDS = 2**62
 
@@ -97,16 +98,25 @@ class _ReluDropout(Operation):
 _RELU_DROPOUT = _ReluDropout()
 
 
+def _takes_torchs_dropout(x: Tensor, p: float) -> bool:
+    """A GPU without the kernel takes it at any size, as the formula's hash needs twenty passes."""
+    return torch_route.is_small(x, p) or not _RELU_DROPOUT.backends.has_kernel(x)
+
+
 def relu_dropout(
     x: Tensor, bias: Tensor | None = None, other: Tensor | None = None, *, p: float = 0.0
 ) -> Tensor:
     """dropout(ReLU(x + bias + other), p) for `x` and `other` `[B, D]` and `bias` `[D]`.
 
-    One number from torch's generator decides which values are dropped, so `torch.manual_seed`
-    repeats them; they are not those that `nn.Dropout` would choose.
+    torch's generator decides which values are dropped, so `torch.manual_seed` repeats them. They
+    need not be those that `nn.Dropout` would choose.
 
     >>> relu_dropout(torch.tensor([[1.0, -3.0]]), torch.ones(2))
     tensor([[2., 0.]])
     """
-    seed = torch.randint(SEEDS, (1,), device=x.device) if p and isinstance(x, Tensor) else None
+    is_tensor = isinstance(x, Tensor)
+    if is_tensor and wants_gpu_speed(x) and _takes_torchs_dropout(x, p):
+        _RELU_DROPOUT.check(Arguments(x, bias, other, None, float(p)))
+        return torch_route.relu_dropout(x, bias, other, p)
+    seed = torch.randint(SEEDS, (1,), device=x.device) if p and is_tensor else None
     return _RELU_DROPOUT(Arguments(x, bias, other, seed, float(p)))

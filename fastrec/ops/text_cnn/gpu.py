@@ -65,13 +65,14 @@ def text_cnn_forward_kernel(
     tokens, lengths, table, weight, bias, out, argmax, partials, token_errors, length_errors,
     bad_result, max_length, vocab, splits, TABLE_STRIDES: tl.constexpr,
     C: tl.constexpr, F: tl.constexpr, T: tl.constexpr,
-    PAD_LEFT: tl.constexpr, PAD_RIGHT: tl.constexpr,
+    PAD_LEFT: tl.constexpr, PAD_RIGHT: tl.constexpr, GATHERED: tl.constexpr,
     BLOCK_L: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_C: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     """out[b, f] = max over p of relu(bias[f] + Σₜ ⟨weight[(t, f)], table[tokens[b, p + t]]⟩).
 
     p counts from the start of the padding. `weight` is [T F, C], and if it is None, `table` holds
-    each word's projections, [V, T F]. `argmax` [B, F] gets p, or -1 where the result is zero.
+    each word's projections, [V, T F], or each token's if GATHERED. `argmax` [B, F] gets p, or -1
+    where the result is zero.
 
     A program runs along one text for a block of filters with a running maximum, so the result of
     the convolution is never stored. Few texts would leave the GPU idle, so their positions are
@@ -99,7 +100,8 @@ def text_cnn_forward_kernel(
         acc = tl.zeros((BLOCK_L, BLOCK_F), tl.float32)
         for t in tl.range(T, loop_unroll_factor=min(T, 5) if weight is None else 1):
             words = load_words(tokens, b, p + t - PAD_LEFT, length, max_length, vocab)
-            word_ptrs = table + words.to(tl.int64)[:, None] * TABLE_STRIDES[0]
+            table_rows = b * max_length + p + t - PAD_LEFT if GATHERED else words.to(tl.int64)
+            word_ptrs = table + table_rows[:, None] * TABLE_STRIDES[0]
             if weight is None:
                 mask = (words < vocab)[:, None] & (f < F)[None, :]
                 acc += tl.load(word_ptrs + t * F + f[None, :], mask, other=0.0)
@@ -197,8 +199,10 @@ def _forward(
     (batch, max_length), (filters, channels, taps) = tokens.shape, weight.shape
     vocab, table = table.shape[0], batch_outermost(table)
     packed_filters = pack_filters(weight)
-    if route.method == "projected":
-        projections = weight.new_empty(vocab, taps * filters, dtype=torch.float32)
+    if route.method == "gathered" and vocab:
+        table = table.index_select(0, tokens.flatten().clamp(0, vocab - 1))
+    if route.method != "direct":
+        projections = weight.new_empty(len(table), taps * filters, dtype=torch.float32)
         gemm(table, packed_filters, projections, transpose_b=True)
         table, kernel_weight, config = projections, None, PROJECTED_CONFIG
     else:
@@ -214,7 +218,7 @@ def _forward(
         tokens.contiguous(), contiguous_or_none(lengths), table, kernel_weight, bias,
         out, argmax, partials, token_errors, length_errors, bad_result, max_length, vocab, splits,
         TABLE_STRIDES=table.stride(), C=channels, F=filters, T=taps,
-        PAD_LEFT=pad_left, PAD_RIGHT=pad_right,
+        PAD_LEFT=pad_left, PAD_RIGHT=pad_right, GATHERED=route.method == "gathered",
         BLOCK_L=config.block_l, BLOCK_F=block_f, BLOCK_C=block_size(channels, config.block_c),
         PRECISION=dot_precision(), num_warps=config.num_warps, num_stages=config.num_stages,
     )  # fmt: skip

@@ -1,8 +1,9 @@
-"""Chooses `text_cnn`'s route, by the sizes of the batch and the table.
+"""Chooses `text_cnn`'s route, by the card and the sizes of the batch and the table.
 
-Finding a batch's distinct words would make the host wait. So the route "projected" multiplies the
-whole table by the filters once, and then only gathers and adds. The route "direct" is for a table
-that is large beside the batch, and multiplies each window as it is looked up.
+Finding a batch's distinct words would make the host wait. So the method "projected" multiplies the
+whole table by the filters once, and then only gathers and adds. The other two are for a table that
+is large beside the batch. "direct" multiplies each window as it is looked up. Where cuBLAS does
+that product faster, "gathered" copies out each token's vector and projects those.
 """
 
 from collections.abc import Callable
@@ -10,18 +11,19 @@ from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
-from fastrec.ops._triton.launcher import compiling_only
+from fastrec.backend import gpu
+from fastrec.ops._triton.launcher import compiling_only, is_first_call
 from fastrec.ops._triton.split_k import count_splits
 from fastrec.ops._triton.tiles import cdiv
 
 MAX_SPLITS = 8
 MIN_SPLIT_LENGTH = 64  # tokens
 
-_compiled_models: set[tuple[Any, ...]] = set()
+Method = Literal["direct", "gathered", "projected"]
 
 
 class Route(NamedTuple):
-    method: Literal["direct", "projected"]
+    method: Method
     splits: int = 1  # programs among which the forward pass shares each text's positions
 
 
@@ -31,7 +33,12 @@ def choose_route(tokens: Tensor, table: Tensor, weight: Tensor) -> Route:
     growth = max(1, taps * filters // max(channels, 1))  # from the table to its projections
     if 0 < table.shape[0] * growth * 3 // 2 <= tokens.numel():
         return Route("projected")
-    return Route("direct", count_splits(batch, min(MAX_SPLITS, cdiv(max_length, MIN_SPLIT_LENGTH))))
+    splits = count_splits(batch, min(MAX_SPLITS, cdiv(max_length, MIN_SPLIT_LENGTH)))
+    return Route(_method_for_large_table(weight) if len(table) else "direct", splits)
+
+
+def _method_for_large_table(weight: Tensor) -> Method:
+    return "gathered" if gpu.has_slow_float32_products(weight) else "direct"
 
 
 def launch_on_route(
@@ -42,16 +49,10 @@ def launch_on_route(
     weight: Tensor,
     **others: Any,
 ) -> None:
-    """Calls `launcher(route, tokens, table, weight, **others)`.
-
-    A model's first call compiles the other routes too, so that no later batch size has to.
-    """
-    arguments = (tokens, table, weight, *others.values())
-    dtypes = [x.dtype if isinstance(x, Tensor) else x is None for x in arguments]
-    model = (launcher, weight.shape, others["pad_left"], others.get("pad_right"), *dtypes)
-    if model not in _compiled_models:
-        _compiled_models.add(model)
-        with compiling_only():  # One row of the table keeps the scratch small.
-            for other in (Route("projected"), Route("direct", splits=2)):
-                launcher(other, tokens, table[:1], weight, **others)
+    """Calls `launcher(route, tokens, table, weight, **others)`, having compiled every route."""
+    options = [x for x in others.values() if not isinstance(x, float)]
+    if is_first_call(launcher, weight.shape, tokens, table, weight, *options):
+        with compiling_only():  # One text and one word keep the scratch small.
+            for other in (Route("projected"), Route(_method_for_large_table(weight), splits=2)):
+                launcher(other, tokens[:1], table[:1], weight, **others)
     launcher(route, tokens, table, weight, **others)
