@@ -117,7 +117,7 @@ gpu-check-no-card: $(INSTALLED)
 # Builds the kernels for real cards with the oldest Triton and the installed one; ARGS=--help lists
 # the options. HAZARD_CHECK names a Python script that is then given the cubins for sm_90.
 gpu-builds: $(INSTALLED) .venv/triton-oldest
-	rm -rf $(CUBINS)
+	rm -rf $(CUBINS)/oldest $(CUBINS)/installed
 	status=0; \
 	PYTHONPATH=.venv/triton-oldest $(OFFLINE_BUILDS) --cubins $(CUBINS)/oldest $(ARGS) || status=1; \
 	$(OFFLINE_BUILDS) --cubins $(CUBINS)/installed $(ARGS) || status=1; \

@@ -88,7 +88,7 @@ def row_update(optimizer, dim, dtype):
 
     def call(entries=999):
         table = torch.nn.Embedding(9, dim, sparse=True, dtype=dtype)
-        table(torch.randint(9, (entries,))).sum().backward()
+        table(torch.randint(9, (entries,))).backward(torch.ones(entries, dim, dtype=dtype))
         OPTIMIZERS[optimizer](table.parameters()).step()
 
     later = tuple((f"{count} entries", partial(call, count)) for count in OTHER_BATCHES)

@@ -49,7 +49,7 @@ def _uniform(entry, size, dtype, **options):
 
 
 def _quick_cases():
-    """Spreads the operations and dtypes over the cards, so that each operation is built once."""
+    """Spreads the operations and dtypes over the cards, so that every operation is built."""
 
     def typical(name, dtype):
         return _typical(ENTRIES[name], dtype)
@@ -79,10 +79,14 @@ def _quick_cases():
             typical("fm_dense", bfloat16),  # With more stages, it leaves a WGMMA in flight.
             typical("text_cnn-padding=0", bfloat16),
             typical("pair_kernel-MPM", bfloat16),
+            typical("ipnn-squared=False", float16),
+            typical("opnn", bfloat16),
         ],
         "sm_100": [
             typical("ipnn", bfloat16),  # Its GEMM with high and low parts has two products a step.
             any_batch("fm_dense", float32),
+            any_batch("text_cnn-padding=2", float32),
+            cases.short_rows("lookup_ffm", 8),
         ],
     }
 
@@ -93,6 +97,7 @@ def _basic_cases():
         yield _typical(entry, dtype)
         if entry.op in MULTIPLYING:
             yield _uniform(entry, LARGEST, dtype)
+    yield _typical(ENTRIES["ipnn-squared=False"], bfloat16)  # Its gradients take the direct route.
     yield from (cases.short_rows(op, 12) for op in LOOKUPS)
     yield cases.row_update("Adam", 16, float32)
     yield cases.row_update("Adagrad", 12, float32)
