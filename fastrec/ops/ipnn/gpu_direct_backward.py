@@ -20,7 +20,7 @@ from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile, 
 
 BLOCK_COLUMNS = 64
 MAX_BLOCK_N = 64
-MAX_BLOCK_D = {2: 64, 4: 32}  # by the bytes of a value, as bf16x6 holds a tile three times
+MAX_BLOCK_D = {2: 64, 4: 16}  # by the bytes of a value, as bf16x6 holds a tile three times
 NUM_WARPS = 4
 THETA_PROGRAMS = 2 * TARGET_PROGRAMS
 
