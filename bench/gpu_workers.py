@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import torch
 
-BYTES_PER_WORKER = 3 * 2**30  # of the GPU's memory, which a job keeps from compiling to timing
+from fastrec.ops._core.self_check import ALL_CHECKS
+
+BYTES_PER_JOB = 3 * 2**30  # of the GPU's memory, which a job keeps from compiling to timing
 
 
 class Failure(NamedTuple):
@@ -20,13 +22,14 @@ class Failure(NamedTuple):
     error: str
 
 
-def measure_in_turn(prepare, jobs, workers=None):
+def measure_in_turn(prepare, jobs, workers=None, bytes_per_job=BYTES_PER_JOB):
     """Yields each row as soon as it is measured, or a `Failure` in its place.
 
     `prepare(job)` compiles, and returns a dictionary of functions that each measure one row.
     """
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Each worker reads it as it starts.
     context = multiprocessing.get_context("spawn")
-    for wave in itertools.batched(jobs, workers or _count_workers()):
+    for wave in itertools.batched(jobs, workers or _count_workers(bytes_per_job)):
         started = []
         for job in wave:
             ours, theirs = context.Pipe()
@@ -45,8 +48,8 @@ def measure_in_turn(prepare, jobs, workers=None):
                 process.join()
 
 
-def _count_workers():
-    by_memory = torch.cuda.get_device_properties(0).total_memory // BYTES_PER_WORKER
+def _count_workers(bytes_per_job):
+    by_memory = torch.cuda.get_device_properties(0).total_memory // bytes_per_job
     return max(1, min(by_memory, 2 * len(os.sched_getaffinity(0))))
 
 
@@ -60,7 +63,6 @@ def _take_turn(job, pipe):
 
 
 def _work(prepare, job, pipe):
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     torch.set_num_threads(1)
     torch.backends.cudnn.allow_tf32 = False  # equal precision
     measures, failures = {}, []
@@ -73,10 +75,18 @@ def _work(prepare, job, pipe):
         pipe.send(failure)
     for name, measure in measures.items():
         with _noting_failure(name, pipe.send):
-            pipe.send(measure())
+            row = measure()
+            _refuse_fallbacks()
+            pipe.send(row)
     torch.cuda.empty_cache()
     pipe.send(None)
     pipe.recv()  # It waits to be ended, since leaving the GPU would disturb the next one's timing.
+
+
+def _refuse_fallbacks():
+    """Keeps the formula's time from being reported as a kernel's."""
+    if failed := [check.name for check in ALL_CHECKS if check.failed]:
+        raise RuntimeError(f"the kernels of {', '.join(failed)} have failed their trials")
 
 
 @contextlib.contextmanager

@@ -70,6 +70,12 @@ def running_on(name):
         yield Backend(name, "cuda" if name == "cuda" else "cpu")
 
 
+@pytest.fixture
+def on_gpu_kernels():
+    with running_on("cuda"):
+        yield
+
+
 @pytest.fixture(params=NAMES)
 def backend(request):
     with running_on(request.param) as chosen:

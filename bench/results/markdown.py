@@ -32,6 +32,8 @@ def _operation_cells(row):
     name, *summary = summary_cells(row)
     if not has_compiled_rivals(row):
         name += " (eager rivals only)"
+    if row.get("backend") == "reference":
+        name += " (torch's route)"
     roof = f"{row['share_of_roof']:.0%}"
     peaks = ", ".join(map(megabytes, row["peak_bytes"].values()))
     gpu = row["gpu_seconds"]

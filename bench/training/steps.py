@@ -21,6 +21,7 @@ PRODUCTS = ("pair", "inner", "outer", "both", "kernel")
 TITLES = {product: f"PNN, {product}" for product in PRODUCTS}
 TITLES |= {"deepfm": "DeepFM", "fm": "FM", "ffm": "FFM", "deepconn": "DeepCoNN"}
 BATCH, HIDDEN, DROPOUT, LEARNING_RATE = 4096, [400] * 3, 0.1, 1e-3
+GPU_BYTES = 8 * 2**30  # for a model's contenders: FFM's take 12 GB, and the others' under 3
 SECONDS = {"cpu": 6, "cuda": 0.5}  # the least time for each row
 # Each step gets different rows, so that none finds its embeddings in cache or is memorised.
 ROWS_DRAWN = 2**20
@@ -168,7 +169,7 @@ def main():
     if options.device == "cuda":
         name = f"{report.file_name(run)}-steps-{options.batch}-{run['dtype']}"
         prepare = functools.partial(prepare_gpu_job, options)
-        rows = measure_in_turn(prepare, options.names or TITLES)
+        rows = measure_in_turn(prepare, options.names or TITLES, bytes_per_job=GPU_BYTES)
     else:
         rows = cpu_rows(options)
     failures = output.save_each(rows, run, options.out, name)

@@ -55,14 +55,18 @@ class Trial:
         self.case, self.device, self.dtype = case, device, dtype
         self.inputs = case.make_inputs(device, dtype)
         self.trained = [x for x in self.inputs if x.requires_grad]
-        self.grad = torch.randn_like(case.workload.function(*self.inputs))
+        out = case.workload.function(*self.inputs)
+        self.grad = torch.randn_like(out)
+        self._ran_kernel = out.grad_fn is not None and "fastrec" in out.grad_fn.name()
 
     @property
     def backend(self) -> str:
-        """The back end that runs fastrec's side: an instruction set, "triton" or "reference"."""
+        """The back end that runs fastrec's side: an instruction set, "triton" or "reference".
+
+        The last also stands for torch's route on a GPU.
+        """
         name = backend_name(self.device)
-        has_kernel = self.case.workload.has_kernel("gpu" if name == "triton" else "cpu")
-        return name if has_kernel else "reference"
+        return name if self._ran_kernel else "reference"
 
     def run(self, formula: Formula, backward: bool) -> list[Tensor]:
         """Returns the result, followed by the inputs' gradients if `backward`."""

@@ -13,7 +13,7 @@ from fastrec.bench.workloads import WORKLOADS
 
 
 def test_every_public_operation_has_a_workload_with_benchmarks():
-    assert set(BENCHMARKS) == set(ops.__all__)
+    assert set(BENCHMARKS) == set(ops.__all__) - {"raise_deferred_errors"}
 
 
 def test_each_workload_is_in_the_module_of_its_name():

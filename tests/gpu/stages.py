@@ -19,7 +19,7 @@ class Script:
 
 
 TRAINING_PATHS = tuple(
-    f"tests/gpu/test_{x}.py" for x in ("training", "waiting", "bad_ids", "models")
+    f"tests/gpu/test_{x}.py" for x in ("training", "waiting", "bad_ids", "models", "devices")
 )
 CONTRACT_PATHS = ("tests/ops", "tests/optim", "tests/nn", "tests/models", "tests/integrations")
 # The fewest tests that hold every kernel to its formula, in float32 and in bfloat16.
@@ -35,7 +35,6 @@ KERNEL_TESTS = (
     "test_any_dtype_and_layout and bfloat16",
 )
 _KERNELS = " or ".join(f"({test})" for test in KERNEL_TESTS)
-_WHOLE_RUNS = ("training", "waiting", "models", "devices")
 _COMPILING = "compil or opcheck"
 _SPEEDUPS = ("-m", "bench.operations.speedups", "--device", "cuda", "--cases")
 

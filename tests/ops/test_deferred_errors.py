@@ -1,5 +1,6 @@
 """An id out of range on a GPU: it is reported later, to its own thread, and reaches no weight."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -89,6 +90,30 @@ def look_up(second_id, device):
         torch.tensor([[0, second_id]], device=device), torch.ones(7, 2, device=device), (3, 4)
     )
     return out.cpu()
+
+
+@pytest.mark.parametrize("by_keyword", [False, True])
+def test_a_bad_id_inside_a_closure_stops_that_step(by_keyword, device):
+    look_up(3, device)
+    model, inputs = click_model(models.FM)(device)
+    before, step = model.bias.clone(), torch.optim.SGD(model.parameters(), 0.1).step
+
+    def closure():
+        model(*inputs).sum().backward()
+
+    with pytest.raises(IndexError, match=BAD_ID):
+        step(closure=closure) if by_keyword else step(closure)
+    assert torch.equal(model.bias, before)
+
+
+def test_a_forked_child_takes_no_notice_of_its_parents_look_ups(device):
+    look_up(4, device)
+    child = multiprocessing.get_context("fork").Process(target=ops.raise_deferred_errors)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    with pytest.raises(IndexError, match=BAD_ID):
+        ops.raise_deferred_errors()
 
 
 def test_the_error_goes_to_the_thread_that_caused_it(device):

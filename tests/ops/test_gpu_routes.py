@@ -187,17 +187,17 @@ def test_more_fields_than_registers_hold(entry, device):
 
 @needs_gpu
 @entries_of("ipnn", "opnn", "fm_dense", "pair_inner")
-def test_cuda_float32_follows_torch_setting(entry):
+def test_cuda_float32_follows_torch_setting(entry, on_gpu_kernels):
     inputs = entry.make(entry.awkward[0], device="cuda")
     exact = entry.reference(*(x.double() for x in inputs))
-    with tf32_allowed():
+    with tf32_allowed(), mock.patch("fastrec.ops._triton.gemm.choose_route", return_value="triton"):
         in_tf32 = entry(*inputs)
     assert error(entry(*inputs), exact) < 1e-6 < error(in_tf32, exact) < 5e-3
 
 
 @needs_gpu
 @pytest.mark.parametrize("entry", ENTRIES, ids=str)
-def test_cuda_batch_of_more_rows_than_a_grid_has_columns(entry):
+def test_cuda_batch_of_more_rows_than_a_grid_has_columns(entry, on_gpu_kernels):
     """The parameters' gradients sum like rows here, so rounding errors all point one way."""
     first, *rest = entry.make((1, *entry.small[1:]), device="cuda")
     many = torch.cat([first.detach()] * 70_001).requires_grad_(first.requires_grad)

@@ -192,7 +192,7 @@ def test_forked_loader_workers(entry):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_graph_replays_on_new_data(entry):
+def test_cuda_graph_replays_on_new_data(entry, on_gpu_kernels):
     inputs = entry.make(entry.awkward[0], device="cuda")
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from fastrec import ops, optim
+from fastrec.backend.threads import THREAD_NAME
 from fastrec.ops._core import self_check, trial
 from fastrec.ops._core.self_check import SelfCheck
 from fastrec.ops.update_rows import _CHECKED
@@ -21,6 +22,7 @@ from tests.ops.entries import GPU_ENTRIES
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
 launcher = importlib.import_module("fastrec.ops._triton.launcher")
+DeviceFields = importlib.import_module("fastrec.ops._triton.embedding").DeviceFields
 
 GAVE_UP = "fastrec uses the plain PyTorch formula for"
 ONE_OF_EACH = list({entry.op: entry for entry in GPU_ENTRIES}.values())
@@ -37,7 +39,8 @@ def kernel(request, monkeypatch):
         def as_if_compiled(function, programs, args, constants):
             interpret(function, programs, args, constants)
             types = [getattr(x, "dtype", type(x)) for x in args]
-            self_check.note_launch((function, str(types), str(constants)))
+            aligned = [x.data_ptr() % 16 == 0 for x in args if isinstance(x, torch.Tensor)]
+            self_check.note_launch((function, str(types), str(aligned), str(constants)))
 
         monkeypatch.setattr(launcher, "_interpret", as_if_compiled)
         monkeypatch.setattr(
@@ -135,6 +138,48 @@ def test_the_formula_takes_over_a_sparse_gradient(entry, kernel):
         assert len(caught(check)) == 1
 
 
+def test_a_wrong_argmax_on_the_callers_route_is_found(kernel, monkeypatch):
+    module = launchers_of("text_cnn")
+    right = module.forward
+
+    def wrong(*args, **named):
+        route, argmax = right(*args, **named), args[-2]
+        if route.method != "projected":  # which a trial's small table would take by itself
+            argmax.clamp_(max=0)
+        return route
+
+    monkeypatch.setattr(module, "forward", wrong)
+    entry = next(x for x in GPU_ENTRIES if x.op == "text_cnn")
+    inputs = entry.make((2, 9, 500, 3, 4, 2), device=kernel.device)
+    [message] = caught(lambda: assert_matches(entry, entry.reference, inputs))
+    assert "argmax is off" in message
+
+
+def test_a_kernel_whose_output_breaks_the_trial_gives_way_to_the_formula(kernel, monkeypatch):
+    entry = next(x for x in GPU_ENTRIES if x.op == "lookup")
+    monkeypatch.setattr(DeviceFields, "redirect_empty_slots", lambda _, rows: rows.fill_(10**9))
+    inputs = entry.make(device=kernel.device)
+    [message] = caught(lambda: assert_matches(entry, entry.reference, inputs))
+    assert "its trial failed" in message
+
+
+def test_a_trial_without_memory_is_left_to_the_next_call(kernel, trials):
+    f = torch.ones(4, 3, 2, device=kernel.device)
+    with mock.patch.object(trial, "laid_out_like", side_effect=torch.OutOfMemoryError):
+        assert (ops.fm(f) == 6).all()
+    for _ in range(2):
+        ops.fm(f)
+    assert trials.call_count == 2
+
+
+def test_a_small_transposed_table_raises_no_false_alarm(kernel, trials):
+    table = torch.ones(5, 3, device=kernel.device).T
+    table.grad = torch.ones_like(table).to_sparse(1)
+    optim.SGD([table], lr=1).step()
+    assert trials.call_count == 1
+    assert not table.any()
+
+
 def test_a_kernel_that_does_not_build_gives_way_to_the_formula(kernel, monkeypatch):
     broken = mock.MagicMock(__name__="fm_forward_kernel")
     broken.__getitem__.return_value.side_effect = OSError("line 1\nptxas has crashed")
@@ -146,17 +191,28 @@ def test_a_kernel_that_does_not_build_gives_way_to_the_formula(kernel, monkeypat
     assert broken.__getitem__.call_count == 1
 
 
+def as_slice(x):
+    """Returns the values as later columns of a wider tensor: unaligned, with gaps between rows."""
+    wider = x.new_zeros(*x.shape[:-1], x.shape[-1] + 1)
+    return wider[..., 1:].copy_(x.detach()).requires_grad_(x.requires_grad)
+
+
+@pytest.mark.parametrize("layout", ["dense", "slice", "one row of a slice"])
 @pytest.mark.parametrize("entry", GPU_ENTRIES, ids=str)
-def test_a_trial_runs_the_callers_builds_and_only_once(entry, kernel, trials):
+def test_a_trial_runs_the_callers_builds_and_only_once(entry, layout, kernel, trials):
+    if layout != "dense" and entry not in ONE_OF_EACH:
+        pytest.skip("the variants of an operation treat strides alike")
     launched = {True: set(), False: set()}  # by whether the launch was a trial's
 
     def note(build):
-        in_trial = threading.current_thread().name.startswith("ThreadPoolExecutor")
+        in_trial = threading.current_thread().name == THREAD_NAME
         launched[in_trial].add(build)
         note_launch(build)
 
     note_launch = self_check.note_launch
     inputs = entry.make(entry.large[0] if kernel.name == "cuda" else None, device=kernel.device)
+    if layout != "dense":
+        inputs[0] = as_slice(inputs[0] if layout == "slice" else inputs[0][:1])
     state = torch.get_rng_state()
     with (
         mock.patch.object(self_check, "note_launch", note),

@@ -62,6 +62,8 @@ def test_cuda_small_batches_by_default(entry, autocast):
         ("opnn", (65536, 39, 16, 400), True),
         ("ipnn", (128, 39, 16, 400), True),
         ("ipnn", (128, 150, 4, 130), False),
+        ("fm_dense", (128, 256, 32), True),
+        ("fm_dense", (128, 5000, 32), False),
     ],
 )
 def test_cuda_shapes_choose_between_the_kernel_and_torch(op, sizes, by_kernel):
@@ -102,3 +104,14 @@ def test_large_products_go_to_cublas_where_it_is_faster(capability, dtype, gemm_
     with mock.patch.object(gpu, "card_of", return_value=gpu.Card("any", capability, is_amd=False)):
         assert gemm.choose_route(table, table) == gemm_route
         assert text_routes.choose_route(torch.empty(2, 9), table, weight).method == text_method
+
+
+@pytest.mark.parametrize(
+    ("op", "sizes"), [("fm_dense", (2, 9, 65)), ("pair_kernel", (2, 3, 33))], ids=str
+)
+@pytest.mark.parametrize(("capability", "by_torch"), [((8, 9), True), ((9, 0), False)], ids=str)
+def test_a_consumer_card_leaves_long_float32_products_to_torch(op, sizes, capability, by_torch):
+    entry, operation = next(x for x in GPU_ENTRIES if x.op == op), OPERATIONS[op]
+    args = operation.arguments_type(*entry.arguments(entry.make(sizes)))
+    with mock.patch.object(gpu, "card_of", return_value=gpu.Card("any", capability, is_amd=False)):
+        assert operation.prefers_torch(args) == by_torch

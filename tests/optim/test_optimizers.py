@@ -258,7 +258,7 @@ def test_a_step_between_forward_and_backward_is_noticed(name, options, is_sparse
 def test_a_step_count_that_a_cuda_graph_would_freeze_is_refused(name, options, remedy, monkeypatch):
     table = torch.ones(3, 2, requires_grad=True)
     table.grad = torch.ones(3, 2).to_sparse(1)
-    monkeypatch.setattr("fastrec.optim._sparse._capturing_cuda_graph", lambda: True)
+    monkeypatch.setattr("fastrec.optim._sparse.capturing_cuda_graph", lambda: True)
     with pytest.raises(RuntimeError, match=remedy) if remedy else contextlib.nullcontext():
         getattr(optim, name)([table], **options).step()
     assert (table == 1).all() == bool(remedy)

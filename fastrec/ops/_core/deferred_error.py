@@ -7,6 +7,7 @@ sees the report, any optimizer's `step`, `raise_deferred_errors`, and the end of
 
 import atexit
 import functools
+import os
 import threading
 import warnings
 from collections.abc import Callable
@@ -54,6 +55,7 @@ class _Buffer:
         self.array = self.tensor.numpy()
         self._no_report = self.array.tobytes()
         self._last_launch = torch.Event(device) if on_gpu and error.stops_step else None
+        self._may_be_running = False
 
     def __enter__(self) -> Tensor:
         if self.has_report() and not capturing_cuda_graph():
@@ -63,13 +65,15 @@ class _Buffer:
     def __exit__(self, *_: object) -> None:
         if self._last_launch is not None and not capturing_cuda_graph():
             self._last_launch.record()
+            self._may_be_running = True
 
     def has_report(self) -> bool:
         return self.array.tobytes() != self._no_report  # This is quicker than `any()`.
 
     def wait_for_last_launch(self) -> None:
-        if self._last_launch is not None:
+        if self._last_launch is not None and self._may_be_running:
             self._last_launch.synchronize()
+            self._may_be_running = False
 
 
 _Buffers = dict[tuple[DeferredError, torch.device], _Buffer]
@@ -77,6 +81,7 @@ _Buffers = dict[tuple[DeferredError, torch.device], _Buffer]
 # Buffers are never freed, as a CUDA graph may hold their addresses. A new thread takes over those
 # of the ended thread whose identifier it has.
 _buffers_by_thread: dict[int, _Buffers] = {}
+_inherited_buffers: list[_Buffer] = []
 
 
 class _ThisThread(threading.local):
@@ -126,16 +131,31 @@ def raise_deferred_errors() -> None:
     _raise_reports()
 
 
-def _before_optimizer_step(*_: Any) -> None:
-    """Keeps a batch with a bad id from the weights.
-
-    It waits only for the look-ups, while the GPU still has the whole backward pass to work on.
-    """
-    if torch.compiler.is_compiling() or capturing_cuda_graph():
-        return
+def _raise_for_batch() -> None:
+    """Waits only for the look-ups, while the GPU still has the whole backward pass to work on."""
     for buffer in _this_thread.buffers.values():
         buffer.wait_for_last_launch()
     _raise_reports()
+
+
+def _before_optimizer_step(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Keeps a batch with a bad id from the weights. `args` starts with the optimizer."""
+    if torch.compiler.is_compiling() or capturing_cuda_graph():
+        return None
+    _raise_for_batch()
+    by_position = len(args) == 2
+    closure = args[1] if by_position else kwargs.get("closure")
+    if not (callable(closure) and _this_thread.buffers):
+        return None
+
+    def checked_closure() -> Any:
+        loss = closure()
+        _raise_for_batch()
+        return loss
+
+    if by_position:
+        return (args[0], checked_closure), kwargs
+    return args, kwargs | {"closure": checked_closure}
 
 
 def _at_exit() -> None:
@@ -145,7 +165,15 @@ def _at_exit() -> None:
             raise IndexError(message)
 
 
+def _forget_buffers() -> None:
+    """A forked child cannot use its parent's GPUs, so it must not wait for them."""
+    for buffers in _buffers_by_thread.values():
+        _inherited_buffers.extend(buffers.values())  # Freeing one would call CUDA.
+        buffers.clear()
+
+
 @functools.cache
 def _install_hooks() -> None:
     register_optimizer_step_pre_hook(_before_optimizer_step)
     atexit.register(_at_exit)
+    os.register_at_fork(after_in_child=_forget_buffers)

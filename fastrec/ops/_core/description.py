@@ -88,6 +88,10 @@ class Description:
         """Whether the gradient jumps at some inputs, as that of a maximum does."""
         return False
 
+    def expected_intermediates(self, args: Any) -> dict[str, Tensor]:
+        """Returns those that depend on the route, which a backward pass's trial might not take."""
+        return {}
+
     def trial_arguments(self, args: Any, trial: Trial) -> Any:
         """Returns synthetic arguments like `args`. By default only the first has a batch axis."""
         batch, *rest = args

@@ -94,7 +94,7 @@ class GpuKernels:
         launcher = self.backends.gpu.backward
         return launch_on(grad_out, launcher, grad_out, *saved, *gradients, **route)
 
-    def _run_forward(self, args: Any, route: Any = None) -> tuple[Tensor, ...]:
+    def _run_forward(self, args: Any, route: Any) -> tuple[Tensor, ...]:
         results = (self.operation.allocate(args), *self.operation.allocate_intermediates(args))
         self._launch_forward(args, results, training=False, **_as_keyword(route))
         return results
@@ -102,8 +102,12 @@ class GpuKernels:
     def _try_forward(self, callers_args: Any, route: Any) -> None:
         trial = self.operation.start_trial(callers_args)
         args = self.operation.trial_arguments(callers_args, trial)
-        out, *_ = self._run_forward(args, route)
-        trial.compare("the result", out, self.operation.formula(_exact(args)))
+        out, *intermediates = self._run_forward(args, route)
+        exact = _exact(args)
+        trial.compare("the result", out, self.operation.formula(exact))
+        found = dict(zip(self.operation.intermediates, intermediates, strict=True))
+        for name, expected in self.operation.expected_intermediates(exact).items():
+            trial.compare(name, found[name].float(), expected.double())
 
     def _try_backward(
         self, callers_grad: Tensor, callers_saved: Any, needs: Sequence[bool], route: Any
@@ -113,7 +117,7 @@ class GpuKernels:
         trial = operation.start_trial(callers_args, callers_grad)
         args = operation.trial_arguments(callers_args, trial)
         if operation.intermediates:
-            saved = operation.save(args, *self._run_forward(args))
+            saved = operation.save(args, *self._run_forward(args, route))
         else:
             out = operation.allocate(args).copy_(operation.formula(_exact(args)))
             saved = operation.save(args, out)

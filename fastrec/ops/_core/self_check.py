@@ -74,14 +74,13 @@ class SelfCheck:
             self._give_up(arguments, fault)
             return False
         # Nothing may wait for the GPU during a capture, so the trial is left to a later call.
-        if new_builds and not capturing_cuda_graph():
-            if not self.passes(arguments, lambda: trial(launched)):
-                return False
+        is_due = new_builds and not capturing_cuda_graph()
+        if is_due and self.passes(arguments, lambda: trial(launched)):
             _proven_builds.update(new_builds)
-        return True
+        return self.allows(arguments[0])
 
     def passes(self, arguments: tuple[Any, ...], trial: Callable[[], None]) -> bool:
-        """Runs a trial, which raises `KernelFault` if it fails."""
+        """Runs a trial, which raises if it fails. One that finds no memory is left for later."""
 
         def run_trial() -> None:
             with torch.cuda.device_of(arguments[0]), torch.no_grad():
@@ -89,10 +88,13 @@ class SelfCheck:
 
         try:
             in_new_thread(run_trial)
+        except torch.OutOfMemoryError:
+            return False
         except KernelFault as fault:
             self._give_up(arguments, fault)
-            return False
-        return True
+        except Exception as error:  # A wrong kernel's output can break whatever reads it.
+            self._give_up(arguments, KernelFault(f"its trial failed ({gpu.last_line(error)})"))
+        return self.allows(arguments[0])
 
     def _give_up(self, arguments: tuple[Any, ...], fault: KernelFault) -> None:
         device = arguments[0].device

@@ -44,7 +44,9 @@ class Trial:
     def ints_like(self, tensor: Tensor, shape: Sequence[int], end: int | Tensor) -> Tensor:
         """Returns numbers from 0 up to but not including `end`."""
         values = torch.randint(2**62, shape, generator=self._generator) % end
-        return laid_out_like(tensor, values, keep_strides=False)
+        # The launchers copy ids that are not contiguous, and the copy is aligned.
+        source = tensor if tensor.is_contiguous() else tensor.new_empty(0)
+        return laid_out_like(source, values, keep_strides=False)
 
     def compare(self, what: str, found: Tensor, expected: Tensor) -> None:
         """Raises `KernelFault` unless a kernel's result is close to the formula's."""
@@ -62,9 +64,9 @@ class Trial:
 def count_rows(batches: Sequence[Tensor], values_per_row: int = 1) -> int:
     """Returns the number of rows for a trial of a call whose tensors with rows are `batches`."""
     rows = max(MIN_ROWS, min(MAX_ROWS, MAX_VALUES // max(values_per_row, 1)))
-    # Rows that lie far apart must not take more memory than the caller's do.
-    far_apart = any(rows * batch.stride(0) > MAX_VALUES for batch in batches)
-    return min(rows, len(batches[0])) if far_apart else rows
+    # With other strides, more rows than the caller has could overlap, or take far more memory.
+    all_dense = all(batch.stride(0) == math.prod(batch.shape[1:]) for batch in batches)
+    return rows if all_dense else min(rows, len(batches[0]))
 
 
 def laid_out_like(tensor: Tensor, values: Tensor, keep_strides: bool = True) -> Tensor:

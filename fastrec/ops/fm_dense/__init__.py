@@ -1,10 +1,12 @@
 """The pairwise term of a factorization machine over real-valued features."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from fastrec.backend import gpu as cards  # This package has a `gpu` of its own.
 from fastrec.ops._core.checks import (
     accumulation_dtype,
     expect_alike,
@@ -12,6 +14,10 @@ from fastrec.ops._core.checks import (
 )
 from fastrec.ops._core.operation import Operation
 from fastrec.ops.fm_dense import reference, torch_route
+
+GPU_RANK_BLOCK = 64  # The GPU kernel walks a row once for each such block of factors.
+MAX_SERIAL_FEATURES = 4096
+MIN_LONG_ROWS = 2048
 
 
 class Arguments(NamedTuple):
@@ -48,6 +54,14 @@ class _FmDense(Operation):
                 f"expected [{z.shape[1]}, rank]"
             )
         expect_alike("fm_dense", "v", v, "z", z)
+
+    def prefers_torch(self, args: Arguments) -> bool:
+        """A large rank is all products. A few long rows leave a few programs to do all the work."""
+        batch, (features, rank) = args.z.shape[0], args.v.shape
+        if rank > GPU_RANK_BLOCK and cards.has_slow_float32_products(args.z):
+            return True
+        long_rows = features * math.ceil(rank / GPU_RANK_BLOCK) > MAX_SERIAL_FEATURES
+        return long_rows and cards.host_sets_the_pace(args.z, batch, MIN_LONG_ROWS)
 
     def torch_route(self, args: Arguments) -> Tensor:
         has_pairs = args.z.shape[1] > 1

@@ -17,6 +17,7 @@ from fastrec.ops.ipnn import gpu_direct_backward, gpu_direct_forward, gpu_packed
 Route = Literal["direct", "packed"]
 
 MIN_PACKED_WORK = {2: 2**31, 4: 2**29}  # B N M D, by the bytes of a value
+SLOW_PRODUCT_COST = 8  # the time of bf16x6 on a consumer card, against that on an H100
 
 _FORWARD = {"direct": gpu_direct_forward.forward, "packed": gpu_packed.forward}
 _BACKWARD = {"direct": gpu_direct_backward.backward, "packed": gpu_packed.backward}
@@ -59,7 +60,8 @@ def backward(
             for launcher in _BACKWARD.values():
                 launcher(*arguments)
     # The packed route has ten launches, and the direct one three.
-    is_small = gpu.host_sets_the_pace(f, f.numel() * len(theta), MIN_PACKED_WORK[f.element_size()])
+    work = f.numel() * len(theta) * (SLOW_PRODUCT_COST if gpu.has_slow_float32_products(f) else 1)
+    is_small = gpu.host_sets_the_pace(f, work, MIN_PACKED_WORK[f.element_size()])
     route = route or ("direct" if is_small else for_large_batch)
     _BACKWARD[route](*arguments)
     return route

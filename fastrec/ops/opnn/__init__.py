@@ -15,8 +15,10 @@ from fastrec.ops._core.description import Gradients
 from fastrec.ops._core.operation import Operation
 from fastrec.ops.opnn import reference
 
+# A GPU's work is counted in values read. It does about this many multiply-adds in the time of one.
+FLOAT32_PRODUCTS_PER_READ = 64
+HALF_PRODUCTS_PER_READ = 512
 MIN_GPU_WORK = 2**24
-GEMM_DISCOUNT = {True: 64, False: 512}
 
 
 class Arguments(NamedTuple):
@@ -53,9 +55,13 @@ class _Opnn(Operation):
         expect_alike("opnn", "weight", weight, "f", f)
 
     def prefers_torch(self, args: Arguments) -> bool:
+        """Our forward and backward passes take six launches, which cost more than torch's do."""
         (batch, fields, dim), units = args.f.shape, args.weight.shape[0]
-        per_row = dim * (fields + dim * units // GEMM_DISCOUNT[args.f.element_size() > 2])
-        return cards.host_sets_the_pace(args.f, batch * per_row, MIN_GPU_WORK)
+        per_read = (
+            FLOAT32_PRODUCTS_PER_READ if args.f.element_size() > 2 else HALF_PRODUCTS_PER_READ
+        )
+        work = batch * (fields * dim + dim * dim * units // per_read)
+        return cards.host_sets_the_pace(args.f, work, MIN_GPU_WORK)
 
     def torch_route(self, args: Arguments) -> Tensor:
         return self.unwidened_formula(args)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from fastrec.backend import gpu as cards  # This package has a `gpu` of its own.
 from fastrec.ops import _pairs
 from fastrec.ops._core.checks import (
     expect_alike,
@@ -11,6 +12,8 @@ from fastrec.ops._core.checks import (
 )
 from fastrec.ops._core.operation import Operation
 from fastrec.ops.pair_kernel import reference
+
+MAX_DIM_FOR_SLOW_PRODUCTS = 32
 
 
 class Arguments(NamedTuple):
@@ -41,6 +44,11 @@ class _PairKernel(Operation):
                 f"size {dim}; expected [{dim}, {pairs}, {dim}], [{pairs}, {dim}] or [{pairs}, 1]"
             )
         expect_alike("pair_kernel", "kernel", kernel, "f", f)
+
+    def prefers_torch(self, args: Arguments) -> bool:
+        """With long embeddings, the products set the speed and no longer the memory."""
+        is_long = args.kernel.dim() == 3 and args.f.shape[2] > MAX_DIM_FOR_SLOW_PRODUCTS
+        return is_long and cards.has_slow_float32_products(args.f)
 
     def allocate(self, args: Arguments) -> Tensor:
         batch, fields, _ = args.f.shape

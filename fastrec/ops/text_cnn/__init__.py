@@ -112,6 +112,9 @@ class _TextCnn(Operation):
             padding_idx=None if args.padding_idx is None else 0,
         )
 
+    def expected_intermediates(self, args: Arguments) -> dict[str, Tensor]:
+        return {"argmax": reference.argmax(*args)}
+
     def save(self, args: Arguments, out: Tensor, argmax: Tensor) -> Saved:
         tensors = (args.tokens, args.table, args.weight, args.bias, args.lengths, argmax)
         return Saved(*tensors, args.pad_left, args.pad_right, args.padding_idx)

@@ -40,7 +40,7 @@ class CheckedLaunchers:
         def run_trial() -> None:
             trial, rows, trial_weight, trial_grad = _draw(weight, grad)
             given = TRIAL_RULE._replace(centered=rule.centered, nesterov=rule.nesterov)
-            drawn = States(*(x if x is None else trial.floats_like(x, TABLE_ROWS) for x in states))
+            drawn = States(*(x if x is None else trial.floats_like(x, trial.rows) for x in states))
             for square in (drawn.exp_avg_sq, drawn.max_exp_avg_sq):
                 if square is not None:
                     square.abs_().add_(25)  # above any square of `exp_avg`
@@ -92,6 +92,6 @@ class CheckedLaunchers:
 
 def _draw(weight: Tensor, grad: Tensor) -> tuple[Trial, Tensor, Tensor, Tensor]:
     """Returns a trial, its entries' rows, a small table and the entries' gradients."""
-    trial = Trial(TABLE_ROWS, (weight, grad))
-    rows = trial.ints_like(weight.new_empty(0, dtype=torch.int64), (ENTRIES,), TABLE_ROWS)
-    return trial, rows, trial.floats_like(weight, TABLE_ROWS), trial.floats_like(grad, ENTRIES)
+    trial = Trial(max(1, min(TABLE_ROWS, len(weight))), (weight, grad))
+    rows = trial.ints_like(weight.new_empty(0, dtype=torch.int64), (ENTRIES,), trial.rows)
+    return trial, rows, trial.floats_like(weight, trial.rows), trial.floats_like(grad, ENTRIES)
