@@ -24,7 +24,7 @@ test_build = FASTREC_TEST_EXTENSION=$$(echo build/$(1)/_C*.so) $(PYTEST) \
 	-k "(avx or baseline) and not (compil $(2))" tests/ops tests/optim
 
 .PHONY: run test test-interpreted test-slow test-peers test-sanitized test-clang test-portability lint format
-.PHONY: bench bench-report bench-steps bench-peers results sweep gpu-check
+.PHONY: test-gpu-support bench bench-report bench-steps bench-peers results sweep gpu-check
 
 run: $(INSTALLED)  ## Train a PNN on a synthetic click log, then time the kernels
 	$(BIN)/fastrec train pnn
@@ -35,6 +35,9 @@ test: $(INSTALLED)
 
 test-interpreted: $(INSTALLED)  ## The Triton kernels' whole contract, in Triton's interpreter
 	$(PYTEST) -m 'interpreted and not slow'
+
+test-gpu-support: $(INSTALLED)  ## What needs no card: quick builds for each, their choice, and gpu-check itself
+	$(PYTEST) -m 'not slow' tests/gpu/test_*.py
 
 test-slow: $(INSTALLED)  ## Over 2^31 elements, and quality on real data over several seeds
 	$(BIN)/pytest -q -m slow

@@ -39,7 +39,7 @@ def pytest_collection_modifyitems(items):
     """
     for item in items:
         given = getattr(getattr(item, "callspec", None), "params", {})
-        interpreted = "triton" in (given.get("backend"), given.get("kernel"))
+        interpreted = "triton" in (given.get("backend"), given.get("kernel"), given.get("device"))
         if interpreted and given.get("dtype") is torch.bfloat16:
             item.add_marker(pytest.mark.slow)
         elif interpreted and item.originalname != "test_matches_a_literal_loop_over_pairs":
