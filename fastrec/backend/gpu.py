@@ -59,6 +59,15 @@ def has_slow_float32_products(tensor: torch.Tensor) -> bool:
     return found is not None and tensor.dtype == torch.float32 and not found.has_fast_bf16x6
 
 
+def needs_narrow_products(tensor: torch.Tensor) -> bool:
+    """Whether wide tiles of bf16x6 would not fit the card.
+
+    On the B200 family, each of the six products gets its own part of 512 columns of tensor memory.
+    """
+    found = card_of(tensor)
+    return found is not None and tensor.dtype == torch.float32 and found.capability[0] in (10, 11)
+
+
 def is_interpreted() -> bool:
     return HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
 

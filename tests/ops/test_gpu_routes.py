@@ -180,6 +180,13 @@ def test_text_gradient_of_a_word_that_is_the_argmax_in_many_rows(device, words):
     assert_matches(entry, entry.reference, [tokens % 3, *floats])
 
 
+@entries_of("ipnn", "pair_kernel")
+def test_the_narrow_tiles_of_a_b200_match_the_formula(entry, device):
+    sizes = (2, 67, 40, 3) if entry.op == "ipnn" else (2, 5, 20)
+    with mock.patch("fastrec.backend.gpu.needs_narrow_products", return_value=True):
+        assert_matches(entry, entry.reference, entry.make(sizes, device=device))
+
+
 @entries_of("fm", "pair_inner")
 def test_more_fields_than_registers_hold(entry, device):
     assert_matches(entry, entry.reference, entry.make((2, 70, 3), device=device))

@@ -35,7 +35,7 @@ CONFIGS = {
     2: Config(block_m=128, block_n=128, block_k=64, num_warps=8, num_stages=3),
     4: Config(block_m=128, block_n=64, block_k=32, num_warps=4, num_stages=3),
 }
-HIGH_LOW_CONFIG = Config(block_m=128, block_n=64, block_k=64, num_warps=4, num_stages=3)
+HIGH_LOW_CONFIG = Config(block_m=128, block_n=64, block_k=64, num_warps=8, num_stages=3)
 SPLIT_K_CONFIGS = {
     2: Config(block_m=128, block_n=128, block_k=64, num_warps=8, num_stages=3),
     4: Config(block_m=128, block_n=64, block_k=32, num_warps=8, num_stages=3),

@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from fastrec.backend import gpu
 from fastrec.ops._triton.dot import dot, dot_precision
 from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.split_k import TARGET_PROGRAMS
@@ -108,11 +109,14 @@ class Blocks(NamedTuple):
 
 def choose_blocks(f: Tensor, units: int) -> Blocks:
     _, fields, dim = f.shape
-    block_m = block_size(dim, 64, at_least=1)
+    columns = CONFIGS[f.element_size()].block_columns
+    if fields > 2 * BLOCK_N and gpu.needs_narrow_products(f):  # There are then three sets of six.
+        columns //= 2
+    block_m = block_size(dim, min(64, columns), at_least=1)
     tail_fields = fields - max(fields - 1, 0) // BLOCK_N * BLOCK_N
     return Blocks(
         d=block_size(units, MAX_BLOCK_D),
-        b=CONFIGS[f.element_size()].block_columns // block_m,
+        b=columns // block_m,
         m=block_m,
         n=BLOCK_N,
         tail_n=block_size(tail_fields, BLOCK_N),

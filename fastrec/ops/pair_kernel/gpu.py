@@ -127,7 +127,7 @@ def pair_kernel_grad_f_kernel(
 def forward(f: Tensor, kernel: Tensor, out: Tensor) -> None:
     f = batch_outermost(f)
     batch, fields, dim = f.shape
-    blocks = choose_blocks(fields, dim)
+    blocks = choose_blocks(f)
     tiles = pack_weights(f, kernel, blocks)
     launch(
         pair_kernel_forward_kernel, cdiv(batch, BLOCK_B) * cdiv(fields, blocks.j),
@@ -145,7 +145,7 @@ def backward(
         gpu_grad_kernel.backward(grad_out, f, grad_kernel)
     if grad_f is not None:
         batch, fields, dim = f.shape
-        blocks = choose_blocks(fields, dim)
+        blocks = choose_blocks(f)
         tiles = pack_weights(f, kernel, blocks)
         programs = cdiv(batch, BLOCK_B) * cdiv(fields, blocks.j) * cdiv(dim, blocks.a)
         launch(

@@ -103,7 +103,7 @@ def backward(grad_out: Tensor, f: Tensor, grad_kernel: Tensor) -> None:
 
 def _sum_over_batch(grad_out: Tensor, f: Tensor, result: Tensor) -> None:
     batch, fields, dim = f.shape
-    blocks, diagonal = choose_blocks(fields, dim), result.dim() == 2
+    blocks, diagonal = choose_blocks(f), result.dim() == 2
     if diagonal:
         config, c_blocks = DIAGONAL_CONFIG, 1
     else:

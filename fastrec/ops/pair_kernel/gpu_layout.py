@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from fastrec.backend import gpu
 from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.pairs import pair_index
 from fastrec.ops._triton.tiles import block_range, block_size, cdiv
@@ -25,9 +26,11 @@ class Blocks(NamedTuple):
     c: int  # dimensions of field i, which a product sums over
 
 
-def choose_blocks(fields: int, dim: int) -> Blocks:
-    block_a = block_size(dim, 32, at_least=4)
-    block_j = block_size(fields, min(16, MAX_COLUMNS // block_a), at_least=4)
+def choose_blocks(f: Tensor) -> Blocks:
+    _, fields, dim = f.shape
+    columns = MAX_COLUMNS // 2 if gpu.needs_narrow_products(f) else MAX_COLUMNS
+    block_a = block_size(dim, columns // 4, at_least=4)
+    block_j = block_size(fields, min(16, columns // block_a), at_least=4)
     return Blocks(j=block_j, a=block_a, c=block_size(dim, 32))
 
 
