@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from fastrec.backend import gpu
 from fastrec.ops._triton.dot import dot, dot_precision
 from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.pairs import pair_index
@@ -108,7 +109,8 @@ def _sum_over_batch(grad_out: Tensor, f: Tensor, result: Tensor) -> None:
         config, c_blocks = DIAGONAL_CONFIG, 1
     else:
         config, c_blocks = MATRIX_CONFIGS[f.element_size()], cdiv(dim, blocks.c)
-        if blocks.c > 16:  # Each accumulator is twice as large.
+        # Wider blocks double each accumulator, and consumer cards need more registers for bf16x6.
+        if blocks.c > 16 or gpu.has_slow_float32_products(f):
             config = config._replace(block_i=cdiv(config.block_i, 2))
     tiles = cdiv(fields, config.block_i) * cdiv(fields, blocks.j) * cdiv(dim, blocks.a) * c_blocks
     # The partials, of 4 bytes a value, may take half as much memory as `grad_out`.
