@@ -37,7 +37,7 @@ FORWARD_CONFIGS = {
 }
 BACKWARD_CONFIGS = {
     2: Config(block_b=32, block_n=64, num_warps=8, num_stages=2),
-    4: Config(block_b=16, block_n=64, num_warps=8, num_stages=2),
+    4: Config(block_b=16, block_n=32, num_warps=4, num_stages=2),
 }
 MAX_BLOCK_K = 64
 BACKWARD_PROGRAMS = 2 * TARGET_PROGRAMS
