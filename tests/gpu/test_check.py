@@ -1,6 +1,7 @@
 """The runner of `make gpu-check`, with stand-ins for its stages."""
 
 import fcntl
+import signal
 import subprocess
 import sys
 import time
@@ -106,7 +107,15 @@ def test_a_stage_that_is_stopped_keeps_its_results_so_far(run, suite):
     assert "running test_0.py::test_cuda_hangs" in log
 
 
-def test_an_interruption_ends_the_run_and_every_process_of_the_stage(run, tmp_path):
+@pytest.fixture
+def interruptible():
+    """Makes SIGINT raise, even where a shell has started the tests in the background."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_interruption_ends_the_run_and_every_process_of_the_stage(run, tmp_path, interruptible):
     holds_a_lock_and_interrupts = script(
         "import fcntl, os, signal, sys, time\n"
         "fcntl.flock(file := open(sys.argv[1] + '/lock', 'w'), fcntl.LOCK_EX)\n"
