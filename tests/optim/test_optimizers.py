@@ -103,15 +103,15 @@ def test_any_dtype_and_layout(backend, layout, dtype):
 def model_and_loss(device="cpu", sparse=True):
     torch.manual_seed(0)
     model = DeepFM([5, 9, 40], 4, [8], sparse=sparse).to(device)
-    ids, targets = torch.randint(5, (8, 3)).to(device), torch.randn(8).to(device)
+    # Every target is above the model's outputs. Residuals of both signs would cancel in the bias's
+    # gradient, and an adaptive optimizer would magnify the rounding error that is left.
+    ids, targets = torch.randint(5, (8, 3)).to(device), 2 + torch.rand(8).to(device)
     return model, lambda rows=slice(None): (model(ids[rows]) - targets[rows]).square().sum()
 
 
 def trained(name, step, device="cpu", **options):
     model, loss = model_and_loss(device)
-    # RMSprop's first step is ten times its rate. Steps as large as the weights magnify rounding.
-    rate = 0.001 if name == "RMSprop" else 0.01
-    optimizer = getattr(optim, name)(model.parameters(), rate, **options)
+    optimizer = getattr(optim, name)(model.parameters(), 0.01, **options)
     for _ in range(3):
         optimizer.zero_grad()
         step(optimizer, loss)
