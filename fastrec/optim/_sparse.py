@@ -11,10 +11,11 @@ from fastrec.backend import empty_table
 from fastrec.ops._core.torch_compat import (
     DenseStep,
     capturing_cuda_graph,
+    ignoring_default_device,
     never_compiled,
     sparse_parts,
 )
-from fastrec.ops.update_rows import Rule, States, update_rows
+from fastrec.ops.update_rows import Rule, States, sharing_sorts, update_rows
 from fastrec.optim import _float16, _fused
 
 Group = dict[str, Any]
@@ -97,6 +98,8 @@ class SparseOptimizer(DenseStep):
 
     @never_compiled
     @torch.no_grad()
+    @ignoring_default_device()
+    @sharing_sorts()
     def _step_sparse_and_prepare_dense(self) -> tuple[bool, list[Tensor]]:
         """Returns whether any gradient is dense, and the float16 parameters with a dense one."""
         any_dense, float16_weights = False, []

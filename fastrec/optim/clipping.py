@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from fastrec.ops._core.torch_compat import sparse_parts
+from fastrec.ops._core.torch_compat import ignoring_default_device, sparse_parts
 from fastrec.ops.update_rows import sum_rows
 from fastrec.optim._sparse import as_rows
 
@@ -23,7 +23,8 @@ def _listed(parameters: Parameters) -> list[Tensor]:
 def _summed_values(grad: Tensor) -> Tensor:
     """Returns a dense tensor with the sparse gradient's norm: its values, summed by row."""
     rows, values, (table_rows, _) = as_rows(grad)
-    return sum_rows(rows, values, table_rows) if values.numel() else values.new_zeros(1)
+    with ignoring_default_device():
+        return sum_rows(rows, values, table_rows) if values.numel() else values.new_zeros(1)
 
 
 def _map_values(grad: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:

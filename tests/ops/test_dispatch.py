@@ -14,7 +14,7 @@ import fastrec
 from fastrec.backend import current
 from fastrec.ops._core.backends import Backends
 from fastrec.ops._core.description import Description
-from fastrec.ops._core.library import BackwardOperator, count_tensors
+from fastrec.ops._core.library import BackwardOperator, ForwardOperator, count_tensors
 from fastrec.ops._core.operation import MAX_CHECKED_CALLS
 from fastrec.ops._embedding.operation import EmbeddingOperation
 from fastrec.ops.fm import _FM
@@ -50,6 +50,40 @@ def test_both_passes_run_on_the_back_end_that_was_chosen(entry, backend):
         else:
             evaluate(entry, inputs)
             formula.assert_called_once()
+
+
+@every_entry
+def test_a_default_device_changes_neither_the_result_nor_the_way_to_it(entry):
+    inputs = entry.make(entry.awkward[0], device="cpu")
+    grad, _ = evaluate(entry, inputs)
+    torch.manual_seed(0)
+    _, expected = evaluate(entry, inputs, grad)
+    torch.manual_seed(0)
+    with mock.patch.object(ForwardOperator, "__call__") as operator, torch.device("meta"):
+        _, found = evaluate(entry, inputs, grad)
+        assert torch.empty(0).is_meta
+    operator.assert_not_called()
+    assert all(map(torch.equal, found, expected))
+
+
+def test_another_mode_sees_the_operator_under_a_default_device_too():
+    seen = []
+
+    class Recording(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs or {})
+
+    with torch.device("cpu"), Recording():
+        fastrec.ops.fm(torch.ones(1, 3, 2))
+    assert torch.ops.fastrec.fm.default in seen
+
+
+def test_the_default_device_survives_an_error():
+    with torch.device("meta"):
+        with pytest.raises(ValueError, match="fm"):
+            fastrec.ops.fm(torch.ones(3, device="cpu"))
+        assert torch.empty(0).is_meta
 
 
 def spy(module, name):

@@ -3,13 +3,17 @@
 import contextlib
 import copy
 import io
+from unittest import mock
 
 import pytest
 import torch
 
+import fastrec
 from fastrec import optim
-from fastrec.models import DeepFM
+from fastrec.models import FM, DeepFM
+from fastrec.ops.update_rows import sorting
 from tests.compare import assert_close, error
+from tests.conftest import without_self_check
 
 SETTINGS = [
     ("SGD", {}),
@@ -171,6 +175,36 @@ def test_the_row_update_runs_in_a_kernel(kernel, no_formula):
     table.grad = sparse(torch.tensor([2, 0, 2]), torch.ones(3, 2), table)
     optim.SGD([table], 1).step()
     assert table[:, 0].tolist() == [-1, 0, -2]
+
+
+def test_clipping_and_the_row_update_keep_their_kernels_under_a_default_device(kernel, no_formula):
+    table = torch.zeros(3, 1, device=kernel.device, requires_grad=True)
+    table.grad = sparse(torch.tensor([2, 2]), torch.ones(2, 1), table)
+    with torch.device(kernel.device):
+        assert optim.clip_grad_norm_(table, 10) == 2
+        optim.SGD([table], 1).step()
+    assert table[:, 0].tolist() == [0, 0, -2]
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_an_fms_two_tables_share_one_sort_of_each_batch(is_sparse, kernel):
+    if kernel.compiled:
+        pytest.skip("the C++ look-ups list their rows in order")
+
+    def two_steps():
+        torch.manual_seed(0)
+        model = FM([5, 9], 4, sparse=is_sparse).to(kernel.device)
+        optimizer = optim.SGD(model.parameters(), 0.1)
+        for ids in torch.randint(5, (2, 6, 2)).to(kernel.device):
+            optimizer.zero_grad()
+            plain_step(optimizer, lambda ids=ids: model(ids).sum())
+        return list(model.parameters())
+
+    with without_self_check(), mock.patch.object(sorting, "_sort", wraps=sorting._sort) as sort:
+        found = two_steps()
+    assert sort.call_count == 2
+    with fastrec.use_backend("reference"):
+        assert_close(found, two_steps())
 
 
 @every_kind

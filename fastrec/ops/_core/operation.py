@@ -14,7 +14,12 @@ from fastrec.ops._core.description import Description, Gradients
 from fastrec.ops._core.fast_path import cache_key
 from fastrec.ops._core.gpu_kernels import GpuKernels
 from fastrec.ops._core.library import BackwardOperator, ForwardOperator
-from fastrec.ops._core.torch_compat import any_autocast_enabled, any_requires_grad
+from fastrec.ops._core.torch_compat import (
+    any_autocast_enabled,
+    any_requires_grad,
+    ignoring_default_device,
+    only_mode_is_default_device,
+)
 
 MAX_CHECKED_CALLS = 512  # The cache is bounded because a batch size might never repeat.
 
@@ -55,6 +60,10 @@ class Operation(Description):
             args = self.cast_for_autocast(args)
 
         key = cache_key(args)
+        if key is None and only_mode_is_default_device():
+            with ignoring_default_device():
+                return self(args)
+
         # A call with the shapes, dtypes and options of an earlier one skips the checks.
         takes_torch_route = None if key is None else self._checked_calls.get(key)
         if takes_torch_route is None or self.backends.self_check.failed:

@@ -118,6 +118,32 @@ dispatch_keys = _probe("_C._dispatch_keys", lambda keys: keys(_sample()).raw_rep
 CAN_SKIP_DISPATCHER = dispatch_mode_count is not None and dispatch_keys is not None
 
 
+# The default device. torch implements it as a function mode, which sees every call on a tensor.
+
+_function_modes = _probe("overrides._get_current_function_mode_stack", _call)
+_pop_function_mode = _probe("overrides._pop_mode_temporarily")
+with torch.device("cpu"):  # torch imports the mode's class on first use.
+    _DeviceMode = _probe("utils._device.DeviceContext")
+
+
+def only_mode_is_default_device() -> bool:
+    """Whether the one active function mode is `torch.set_default_device` or `with torch.device`."""
+    if is_compiling() or _function_modes is None or _pop_function_mode is None:
+        return False
+    modes = _function_modes()
+    return len(modes) == 1 and type(modes[0]) is _DeviceMode
+
+
+@contextlib.contextmanager
+def ignoring_default_device() -> Iterator[None]:
+    """Sets the default device aside if it is the only mode, so that calls can skip the dispatcher.
+
+    It does not matter to an operation, whose tensors are all made on its arguments' device.
+    """
+    with _pop_function_mode() if only_mode_is_default_device() else contextlib.nullcontext():
+        yield
+
+
 # CUDA. A trial call would start the driver, so these are only looked up.
 
 

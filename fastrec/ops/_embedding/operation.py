@@ -28,7 +28,7 @@ from fastrec.ops._embedding import row_gradients
 from fastrec.ops._embedding.fields import MODES, expect_valid_fields
 from fastrec.ops._embedding.gpu_kernels import LookupKernels
 from fastrec.ops._embedding.row_gradients import RowGradients
-from fastrec.ops.update_rows import add_rows
+from fastrec.ops.update_rows import add_rows, sharing_sorts
 
 TRIAL_IDS = 5  # in each field
 
@@ -148,9 +148,10 @@ class EmbeddingOperation(Operation):
             return super().launch_backward(grad_out, saved, needs)
         gradients = self.allocate_gradients(saved, needs)
         rows, values = self._launch_rows(grad_out, saved, needs)
-        for gradient, table_values in zip(gradients, values, strict=True):
-            if gradient is not None and table_values is not None:
-                add_rows(gradient.zero_(), rows, table_values)
+        with sharing_sorts():
+            for gradient, table_values in zip(gradients, values, strict=True):
+                if gradient is not None and table_values is not None:
+                    add_rows(gradient.zero_(), rows, table_values)
         return gradients
 
     def _tables(self, saved: Any) -> list[Tensor]:

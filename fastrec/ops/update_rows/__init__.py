@@ -10,8 +10,9 @@ from fastrec.ops._core.fast_path import can_skip_dispatcher
 from fastrec.ops.update_rows import reference
 from fastrec.ops.update_rows.rule import Rule, States
 from fastrec.ops.update_rows.self_check import CheckedLaunchers
+from fastrec.ops.update_rows.sorting import sharing_sorts
 
-__all__ = ["Rule", "States", "add_rows", "sum_rows", "update_rows"]
+__all__ = ["Rule", "States", "add_rows", "sharing_sorts", "sum_rows", "update_rows"]
 
 _BACKENDS = Backends(__name__)
 _CHECKED = CheckedLaunchers(_BACKENDS)

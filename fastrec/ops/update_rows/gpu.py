@@ -19,6 +19,7 @@ from fastrec.ops._triton.range_check import check_range, range_error
 from fastrec.ops._triton.strides import batch_outermost
 from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile
 from fastrec.ops.update_rows.rule import ADD, Rule, States
+from fastrec.ops.update_rows.sorting import sort_rows
 
 SCAN_STEPS = tl.constexpr(6)
 CHUNK = tl.constexpr(2**SCAN_STEPS.value)  # entries
@@ -186,13 +187,6 @@ def update_rows_across_chunks_kernel(
         )  # fmt: skip
 
 
-def _sort(rows: Tensor, table_rows: int, trusted: bool = False) -> tuple[Tensor, Tensor]:
-    """Sorts as int32 where the table allows, since a radix sort then needs half the passes."""
-    if table_rows < 2**31:
-        rows = (rows if trusted else rows.clamp(-1, table_rows)).int()  # No bad row wraps around.
-    return rows.sort(stable=True)
-
-
 def _hyperparameters(rule: Rule, weight: Tensor) -> tuple[Tensor | None, Hyperparameters]:
     """Returns the rule's numbers. If `lr` or `decay_factor` is on the device, both stay there."""
     device_scalars = None
@@ -251,18 +245,18 @@ def _update_sorted(
 
 
 def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
-    sorted_rows, order = _sort(rows, weight.shape[0])
+    sorted_rows, order = sort_rows(rows, weight.shape[0])
     with _row_error.watch(weight.device) as errors:
         _update_sorted(weight, sorted_rows, order, grad, rule, states, rows, errors)
 
 
 def add_rows(table: Tensor, rows: Tensor, sums: Tensor) -> None:
-    _update_sorted(table, *_sort(rows, table.shape[0], trusted=True), sums, ADD, States())
+    _update_sorted(table, *sort_rows(rows, table.shape[0], trusted=True), sums, ADD, States())
 
 
 def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> tuple[Tensor, Tensor]:
     """Returns the sorted rows, and each segment's sum at its first entry, with zeros elsewhere."""
-    rows, order = _sort(rows, table_rows)
+    rows, order = sort_rows(rows, table_rows)
     sums = grad.new_zeros(grad.shape, dtype=torch.float32)
     _update_sorted(sums, torch.searchsorted(rows, rows), order, grad, ADD, States())
     return rows, sums
