@@ -9,11 +9,13 @@ import pytest
 import torch
 
 from fastrec import ops
+from fastrec.ops.ipnn.reference import ipnn as ipnn_formula
 from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
 from tests.conftest import running_on, without_self_check
 from tests.ops.entries import ENTRIES
 
 gram = pytest.importorskip("fastrec.ops._triton.gram")
+cancellation = pytest.importorskip("fastrec.ops.ipnn.gpu_cancellation")
 Route = pytest.importorskip("fastrec.ops.text_cnn.gpu_routes").Route
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -100,6 +102,24 @@ def test_each_route_matches_the_formula_when_forced(entry, forced, device):
     with forcing(entry.op, route), launched_kernels() as launched:
         assert_matches(entry, entry.reference, entry.make(device=device))
     assert route_kernels(entry.op, launched) == KERNELS[entry.op, forced]
+
+
+@pytest.mark.parametrize("trains_theta", [True, False])
+@pytest.mark.parametrize("cancelling_units", [slice(None), slice(32, None), slice(0)], ids=str)
+def test_ipnns_packed_gradient_of_f_is_as_accurate_as_eager(cancelling_units, trains_theta, device):
+    """The fields share an offset. The units that cancel it are the ones that get a gradient."""
+    f, theta, grad = torch.randn(24, 8, 16) + 1000, 1 + torch.randn(40, 8), torch.zeros(24, 40)
+    theta[cancelling_units] -= theta[cancelling_units].mean(1, keepdim=True)
+    grad[:, cancelling_units].normal_()
+    inputs = [f.to(device).requires_grad_(), theta.to(device).requires_grad_(trains_theta)]
+    launches = mock.patch.object(cancellation, "launch", wraps=cancellation.launch)
+    with forcing("ipnn", "packed"), without_self_check(), launches as launch:
+        _, (_, found, *_) = evaluate(ops.ipnn, inputs, grad)
+    _, (_, eager, *_) = evaluate(ipnn_formula, inputs, grad)
+    _, exact, *_ = in_float64(ipnn_formula, inputs, grad)
+    assert error(found, exact) <= 1.5 * error(eager, exact)
+    _, _, cancelled, *_ = launch.call_args.args
+    assert cancelled.any() == grad.any()
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def backward(
         with compiling_only():
             for launcher in _BACKWARD.values():
                 launcher(*arguments)
-    # The packed route has ten launches, and the direct one three.
+    # The packed route has about a dozen launches, and the direct one three.
     work = f.numel() * len(theta) * (SLOW_PRODUCT_COST if gpu.has_slow_float32_products(f) else 1)
     is_small = gpu.host_sets_the_pace(f, work, MIN_PACKED_WORK[f.element_size()])
     route = route or ("direct" if is_small else for_large_batch)

@@ -1,8 +1,8 @@
-"""Finds where `ipnn`'s packed gradient of theta has lost digits, and recomputes it directly.
+"""Finds where `ipnn`'s packed gradients have lost digits, and recomputes them directly.
 
-Where the fields cancel in a unit's projection, that gradient is a small difference of large inner
-products. The test is that of `fields_cancel` in csrc/kernels/ipnn/packed.h. It is made on the
-device for each block of units, so that the host does not wait.
+Where the fields cancel in a unit's projection, both gradients are small differences of large
+sums. The test is that of `fields_cancel` in csrc/kernels/ipnn/packed.h. It is made on the device
+for each block of units, so that the host does not wait.
 """
 
 import torch
@@ -15,7 +15,12 @@ from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.pairs import triangle_index
 from fastrec.ops._triton.split_k import count_splits, reduce_partials
 from fastrec.ops._triton.tiles import block_range, cdiv, load_tile, store_tile
-from fastrec.ops.ipnn.gpu_direct_backward import grad_theta_tile
+from fastrec.ops.ipnn.gpu_direct_backward import (
+    choose_constants,
+    count_grad_f_tiles,
+    grad_theta_tile,
+    ipnn_grad_f_kernel,
+)
 
 # A squared norm may be this many times smaller than the sum of its squared terms.
 MAX_CANCELLATION = tl.constexpr(16)
@@ -23,6 +28,7 @@ BLOCK = tl.constexpr(16)  # units and fields in a tile: few, since each tile wal
 BLOCK_B = tl.constexpr(32)
 BLOCK_P = tl.constexpr(128)
 BLOCK_COLUMNS = tl.constexpr(64)
+BLOCK_FLAGS = tl.constexpr(128)
 
 
 @triton.jit(do_not_specialize=["splits", "batch"])
@@ -74,24 +80,49 @@ def _fields_cancel(
 
 @triton.jit(do_not_specialize=["batch"])
 def ipnn_recompute_grad_theta_kernel(
-    gram, grad_out, f, theta, norm, grad_theta, batch,
+    gram, grad_out, f, theta, norm, grad_theta, cancelled, batch,
     GRAD_STRIDES: tl.constexpr, F_STRIDES: tl.constexpr, THETA_STRIDES: tl.constexpr,
     N: tl.constexpr, M: tl.constexpr, D: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     """Overwrites `grad_theta` [D, N] as the direct route computes it, where the fields cancel.
 
     A program tests the units of one tile, and usually ends there. Otherwise it sums the whole batch
-    alone, which is slow but needs neither partials nor a further launch.
+    alone, which is slow but needs neither partials nor a further launch. `cancelled` gets the
+    test's result for each block of units. Without `grad_theta`, only that is written.
     """
-    d = block_range(tl.program_id(0) // triton.cdiv(N, BLOCK), BLOCK)
-    i = block_range(tl.program_id(0) % triton.cdiv(N, BLOCK), BLOCK)
-    if _fields_cancel(gram, theta, d, THETA_STRIDES, N, D, PRECISION):
-        acc = grad_theta_tile(
-            grad_out, f, theta, norm, batch, d, i, split=0, splits=1,
-            GRAD_STRIDES=GRAD_STRIDES, F_STRIDES=F_STRIDES, THETA_STRIDES=THETA_STRIDES,
-            N=N, M=M, D=D, BLOCK_COLUMNS=BLOCK_COLUMNS, PRECISION=PRECISION,
+    d_block = tl.program_id(0) // triton.cdiv(N, BLOCK)
+    i_block = tl.program_id(0) % triton.cdiv(N, BLOCK)
+    d, i = block_range(d_block, BLOCK), block_range(i_block, BLOCK)
+    fields_cancel = _fields_cancel(gram, theta, d, THETA_STRIDES, N, D, PRECISION)
+    if i_block == 0:
+        tl.store(cancelled + d_block, fields_cancel.to(tl.int32))
+    if grad_theta is not None:  # noqa: SIM102 (this test is made at compile time, the next is not)
+        if fields_cancel:
+            acc = grad_theta_tile(
+                grad_out, f, theta, norm, batch, d, i, split=0, splits=1,
+                GRAD_STRIDES=GRAD_STRIDES, F_STRIDES=F_STRIDES, THETA_STRIDES=THETA_STRIDES,
+                N=N, M=M, D=D, BLOCK_COLUMNS=BLOCK_COLUMNS, PRECISION=PRECISION,
+            )  # fmt: skip
+            store_tile(grad_theta, d, i, D, N, acc)
+
+
+@triton.jit(do_not_specialize=["batch"])
+def ipnn_recompute_grad_f_kernel(
+    cancelled, grad_out, f, theta, norm, grad_f, batch,
+    GRAD_STRIDES: tl.constexpr, F_STRIDES: tl.constexpr, THETA_STRIDES: tl.constexpr,
+    N: tl.constexpr, M: tl.constexpr, D: tl.constexpr, BLOCK_COLUMNS: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_D: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    """Overwrites `grad_f` as the direct route computes it, if any block of units is `cancelled`."""
+    flags = tl.zeros((BLOCK_FLAGS,), tl.int32)
+    for flag_block in range(triton.cdiv(D, BLOCK * BLOCK_FLAGS)):
+        d_block = block_range(flag_block, BLOCK_FLAGS)
+        flags |= tl.load(cancelled + d_block, d_block * BLOCK < D, other=0)
+    if tl.max(flags) > 0:
+        ipnn_grad_f_kernel(
+            grad_out, f, theta, norm, grad_f, batch, GRAD_STRIDES, F_STRIDES, THETA_STRIDES,
+            N, M, D, BLOCK_COLUMNS, BLOCK_N, BLOCK_D, PRECISION,
         )  # fmt: skip
-        store_tile(grad_theta, d, i, D, N, acc)
 
 
 def allocate_gram_partials(chunks: int, grams: Tensor) -> Tensor:
@@ -114,15 +145,23 @@ def recompute_cancelled(
     f: Tensor,
     theta: Tensor,
     norm: Tensor | None,
-    grad_theta: Tensor,
+    grad_f: Tensor | None,
+    grad_theta: Tensor | None,
 ) -> None:
-    """Overwrites `grad_theta` for the blocks of units in which the fields cancel."""
+    """Overwrites those parts of the gradients that depend on units in which the fields cancel."""
     (batch, fields, dim), units = f.shape, theta.shape[0]
     gram = gram_partials.new_empty(gram_partials.shape[2])
     reduce_partials(gram_partials.flatten(0, 1), gram)
+    cancelled = f.new_empty(cdiv(units, BLOCK.value), dtype=torch.int32)
     launch(
-        ipnn_recompute_grad_theta_kernel, cdiv(units, BLOCK.value) * cdiv(fields, BLOCK.value),
-        gram, grad_out, f, theta, norm, grad_theta, batch,
+        ipnn_recompute_grad_theta_kernel, len(cancelled) * cdiv(fields, BLOCK.value),
+        gram, grad_out, f, theta, norm, grad_theta, cancelled, batch,
         GRAD_STRIDES=grad_out.stride(), F_STRIDES=f.stride(), THETA_STRIDES=theta.stride(),
         N=fields, M=dim, D=units, PRECISION=dot_precision(), num_stages=1,
     )  # fmt: skip
+    if grad_f is not None:
+        constants = choose_constants(grad_out, f, theta)
+        launch(
+            ipnn_recompute_grad_f_kernel, count_grad_f_tiles(f, constants["BLOCK_N"]),
+            cancelled, grad_out, f, theta, norm, grad_f, batch, **constants,
+        )  # fmt: skip

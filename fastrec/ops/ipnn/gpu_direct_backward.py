@@ -4,6 +4,8 @@ Each (b, m) is a column of N values. Both kernels recompute tiles of the project
 thetaᵀ, which were never stored. Below, G [B M, D] is the projections' gradient.
 """
 
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -126,6 +128,23 @@ def ipnn_grad_theta_kernel(
     store_tile(partials + split.to(tl.int64) * D * N, d, i, D, N, acc)
 
 
+def choose_constants(grad_out: Tensor, f: Tensor, theta: Tensor) -> dict[str, Any]:
+    """Returns the keywords with which both kernels are launched."""
+    (_, fields, dim), units = f.shape, theta.shape[0]
+    return dict(
+        GRAD_STRIDES=grad_out.stride(), F_STRIDES=f.stride(), THETA_STRIDES=theta.stride(),
+        N=fields, M=dim, D=units, BLOCK_COLUMNS=BLOCK_COLUMNS,
+        BLOCK_N=block_size(fields, MAX_BLOCK_N),
+        BLOCK_D=block_size(units, MAX_BLOCK_D[f.element_size()]),
+        PRECISION=dot_precision(), num_warps=NUM_WARPS,
+    )  # fmt: skip
+
+
+def count_grad_f_tiles(f: Tensor, block_n: int) -> int:
+    batch, fields, dim = f.shape
+    return cdiv(batch * dim, BLOCK_COLUMNS) * cdiv(fields, block_n)
+
+
 def backward(
     grad_out: Tensor,
     f: Tensor,
@@ -135,20 +154,13 @@ def backward(
     grad_theta: Tensor | None,
 ) -> None:
     (batch, fields, dim), units = f.shape, theta.shape[0]
-    block_n = block_size(fields, MAX_BLOCK_N)
-    block_d = block_size(units, MAX_BLOCK_D[f.element_size()])
-    column_blocks, i_blocks = cdiv(batch * dim, BLOCK_COLUMNS), cdiv(fields, block_n)
-    constants = dict(
-        GRAD_STRIDES=grad_out.stride(), F_STRIDES=f.stride(), THETA_STRIDES=theta.stride(),
-        N=fields, M=dim, D=units, BLOCK_COLUMNS=BLOCK_COLUMNS, BLOCK_N=block_n, BLOCK_D=block_d,
-        PRECISION=dot_precision(), num_warps=NUM_WARPS,
-    )  # fmt: skip
+    constants = choose_constants(grad_out, f, theta)
     if grad_f is not None:
-        programs = column_blocks * i_blocks
+        programs = count_grad_f_tiles(f, constants["BLOCK_N"])
         launch(ipnn_grad_f_kernel, programs, grad_out, f, theta, norm, grad_f, batch, **constants)
     if grad_theta is not None:
-        tiles = cdiv(units, block_d) * i_blocks
-        splits = count_splits(tiles, column_blocks, THETA_PROGRAMS)
+        tiles = cdiv(units, constants["BLOCK_D"]) * cdiv(fields, constants["BLOCK_N"])
+        splits = count_splits(tiles, cdiv(batch * dim, BLOCK_COLUMNS), THETA_PROGRAMS)
         partials = allocate_partials(grad_theta, splits)
         launch(
             ipnn_grad_theta_kernel, tiles * splits,

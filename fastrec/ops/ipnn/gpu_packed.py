@@ -2,7 +2,7 @@
 
 Let G [B, P] hold the triangle of each row's f fᵀ, and W [D, P] that of each unit's theta thetaᵀ.
 The squared norms are G @ Wᵀ, the gradient of G is grad @ W, and that of W is gradᵀ @ G. These are
-plain GEMMs, whose cost does not grow with M. The result and theta's gradient lose digits where
+plain GEMMs, whose cost does not grow with M. The result and the gradients lose digits where
 the fields cancel, so such tiles are found and recomputed as on the direct route.
 """
 
@@ -118,19 +118,20 @@ def backward(
         grad, values_per_row = _grad_squared(grad_out, norm, dtype), fields * dim
     chunks = packed_chunks(grad, width, dtype, values_per_row * f.element_size() // dtype.itemsize)
 
-    if grad_theta is not None:
-        grad_weights = f.new_empty(units, width, dtype=torch.float32)
-        _, first_grams = chunks[0]
-        gram_partials = gpu_cancellation.allocate_gram_partials(len(chunks), first_grams)
-        partials = None
-        for index, (rows, grams) in enumerate(chunks):
-            gram_forward(take(f, rows), grams, diagonal=True)
-            gpu_cancellation.sum_grams(grams, fields, gram_partials[index])
+    _, first_grams = chunks[0]
+    gram_partials = gpu_cancellation.allocate_gram_partials(len(chunks), first_grams)
+    partials = None
+    for index, (rows, grams) in enumerate(chunks):
+        gram_forward(take(f, rows), grams, diagonal=True)
+        gpu_cancellation.sum_grams(grams, fields, gram_partials[index])
+        if grad_theta is not None:
             partials = gemm_split_k(take(grad, rows), grams, partials, spare=grad_f)
+
+    if grad_theta is not None:
         assert partials is not None  # There is always a chunk.
+        grad_weights = f.new_empty(units, width, dtype=torch.float32)
         reduce_partials(partials, grad_weights)
         gram_backward(grad_weights, theta, grad_theta, diagonal=True)
-        gpu_cancellation.recompute_cancelled(gram_partials, grad_out, f, theta, norm, grad_theta)
 
     if grad_f is not None:
         # W rounded to bfloat16 would make `grad_f` a little less accurate than PyTorch's, so it is
@@ -141,6 +142,10 @@ def backward(
         for rows, grad_grams in chunks:
             gemm(take(grad, rows), weights, grad_grams)
             gram_backward(grad_grams, take(f, rows), take(grad_f, rows), diagonal=True)
+
+    gpu_cancellation.recompute_cancelled(
+        gram_partials, grad_out, f, theta, norm, grad_f, grad_theta
+    )
 
 
 def _grad_squared(grad_out: Tensor, norm: Tensor, dtype: torch.dtype) -> Tensor:
