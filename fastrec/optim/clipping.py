@@ -34,6 +34,7 @@ def _map_values(grad: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
         indices,
         function(values),
         grad.shape,
+        device=grad.device,
         check_invariants=False,
         is_coalesced=grad.is_coalesced(),
     )

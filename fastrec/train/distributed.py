@@ -138,7 +138,7 @@ class ProcessGroup:
             rows = self._all_gather_uneven(gradient.indices()[0], lengths)
             values = self._all_gather_uneven(gradient.values() / self.size, lengths)
             table.grad = torch.sparse_coo_tensor(
-                rows[None], values, table.shape, check_invariants=False
+                rows[None], values, table.shape, device=table.device, check_invariants=False
             )
 
     def _all_gather_tensor(self, values: Tensor) -> Tensor:

@@ -180,9 +180,10 @@ def test_the_row_update_runs_in_a_kernel(kernel, no_formula):
 def test_clipping_and_the_row_update_keep_their_kernels_under_a_default_device(kernel, no_formula):
     table = torch.zeros(3, 1, device=kernel.device, requires_grad=True)
     table.grad = sparse(torch.tensor([2, 2]), torch.ones(2, 1), table)
-    with torch.device(kernel.device):
+    with torch.device(kernel.device), torch.device("meta"):
         assert optim.clip_grad_norm_(table, 10) == 2
         optim.SGD([table], 1).step()
+        assert torch.empty(0).is_meta
     assert table[:, 0].tolist() == [0, 0, -2]
 
 

@@ -127,20 +127,25 @@ with torch.device("cpu"):  # torch imports the mode's class on first use.
 
 
 def only_mode_is_default_device() -> bool:
-    """Whether the one active function mode is `torch.set_default_device` or `with torch.device`."""
+    """Whether a default device is set, and no other kind of function mode is active.
+
+    `torch.set_default_device` adds one such mode, and each `with torch.device(...)` another.
+    """
     if is_compiling() or _function_modes is None or _pop_function_mode is None:
         return False
     modes = _function_modes()
-    return len(modes) == 1 and type(modes[0]) is _DeviceMode
+    return bool(modes) and all(type(mode) is _DeviceMode for mode in modes)
 
 
 @contextlib.contextmanager
 def ignoring_default_device() -> Iterator[None]:
     """Sets the default device aside if it is the only mode, so that calls can skip the dispatcher.
 
-    It does not matter to an operation, whose tensors are all made on its arguments' device.
+    Operations do not need a default device: they make every tensor on their arguments' device.
     """
-    with _pop_function_mode() if only_mode_is_default_device() else contextlib.nullcontext():
+    with contextlib.ExitStack() as popped_modes:
+        while only_mode_is_default_device():
+            popped_modes.enter_context(_pop_function_mode())
         yield
 
 

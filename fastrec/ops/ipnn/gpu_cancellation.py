@@ -88,7 +88,7 @@ def ipnn_recompute_grad_theta_kernel(
 
     A program tests the units of one tile, and usually ends there. Otherwise it sums the whole batch
     alone, which is slow but needs neither partials nor a further launch. `cancelled` gets the
-    test's result for each block of units. Without `grad_theta`, only that is written.
+    test's result for each block of units. If `grad_theta` is None, nothing else is written.
     """
     d_block = tl.program_id(0) // triton.cdiv(N, BLOCK)
     i_block = tl.program_id(0) % triton.cdiv(N, BLOCK)
@@ -148,7 +148,7 @@ def recompute_cancelled(
     grad_f: Tensor | None,
     grad_theta: Tensor | None,
 ) -> None:
-    """Overwrites those parts of the gradients that depend on units in which the fields cancel."""
+    """If the fields cancel in some units, overwrites their `grad_theta` and all of `grad_f`."""
     (batch, fields, dim), units = f.shape, theta.shape[0]
     gram = gram_partials.new_empty(gram_partials.shape[2])
     reduce_partials(gram_partials.flatten(0, 1), gram)

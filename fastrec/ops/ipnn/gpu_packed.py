@@ -118,6 +118,7 @@ def backward(
         grad, values_per_row = _grad_squared(grad_out, norm, dtype), fields * dim
     chunks = packed_chunks(grad, width, dtype, values_per_row * f.element_size() // dtype.itemsize)
 
+    # The test for cancellation needs the Gram matrices, even if theta's gradient is not wanted.
     _, first_grams = chunks[0]
     gram_partials = gpu_cancellation.allocate_gram_partials(len(chunks), first_grams)
     partials = None

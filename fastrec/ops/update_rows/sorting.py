@@ -1,7 +1,7 @@
 """Sorts a gradient's entries by row, which the Triton kernels need.
 
-An FM's two tables are read by the same ids, so their gradients have one tensor of rows between
-them. Within `sharing_sorts`, it is sorted only once.
+An FM's two tables are read by the same ids, so their gradients share one tensor of row numbers.
+Within `sharing_sorts`, it is sorted only once.
 """
 
 import contextlib
