@@ -137,8 +137,8 @@ struct py::detail::type_caster<fastrec::Route> {
 };
 
 template <>
-struct py::detail::type_caster<fastrec::UpdateRule> {
-  PYBIND11_TYPE_CASTER(fastrec::UpdateRule, const_name("Rule"));
+struct py::detail::type_caster<fastrec::UpdateRule<double>> {
+  PYBIND11_TYPE_CASTER(fastrec::UpdateRule<double>, const_name("Rule"));
   bool load(handle source, bool) {
     const auto members = source.cast<py::tuple>();
     const auto at = [&](std::size_t i) { return members[i].cast<double>(); };
@@ -152,8 +152,10 @@ struct py::detail::type_caster<fastrec::UpdateRule> {
              .eps = at(7),
              .momentum = at(8),
              .one_minus_dampening = at(9),
-             .centered = at(10) != 0,
-             .nesterov = at(11) != 0};
+             .min_weight = at(10),
+             .min_moment = at(11),
+             .centered = at(12),
+             .nesterov = at(13)};
     return true;
   }
 };
@@ -200,6 +202,7 @@ void add_kernels(py::module_& parent, const char* name) {
   module.def("relu_dropout_backward", K::relu_dropout_backward, without_gil);
   module.def("linear_gemm", K::linear_gemm, without_gil);
   module.def("update_rows", K::update_rows, without_gil);
+  module.def("replay_steps", K::replay_steps, without_gil);
 }
 
 }  // namespace

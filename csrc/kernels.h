@@ -42,20 +42,24 @@ enum class Route {
   zero_skipping,
 };
 
-// The members of `Rule` in fastrec/ops/update_rows/rule.py, in the same order.
+// The members of `Rule` in fastrec/ops/update_rows/rule.py, in the same order. All have one type,
+// so that a row of a tensor can hold them.
+template <class T>
 struct UpdateRule {
-  double lr;
-  double decay_factor;  // multiplies the weight, for decoupled weight decay
-  double grad_sign;     // -1 to maximize
-  double weight_decay;
-  double one_minus_beta1;
-  double beta2;
-  double one_minus_beta2;
-  double eps;
-  double momentum;
-  double one_minus_dampening;
-  bool centered;
-  bool nesterov;
+  T lr;
+  T decay_factor;  // multiplies the weight, for decoupled weight decay
+  T grad_sign;     // -1 to maximize
+  T weight_decay;
+  T one_minus_beta1;
+  T beta2;
+  T one_minus_beta2;
+  T eps;
+  T momentum;
+  T one_minus_dampening;
+  T min_weight;  // a smaller weight is flushed to zero
+  T min_moment;  // likewise for exp_avg and the momentum buffer
+  T centered;    // 0 or 1
+  T nesterov;    // 0 or 1
 };
 
 template <Isa>
@@ -125,9 +129,16 @@ struct Kernels {
   static Index lookup_ffm_backward(View grad_out, View ids, View table, View values, View layout,
                                    bool mean, View rows, View grad_table, View grad_linear);
 
-  // Does nothing and returns false unless `rows` are rows of `weight`, strictly ascending.
+  // Does nothing and returns false unless `rows` are rows of `weight`, strictly ascending. With
+  // `all_rows`, the other rows take the step too, with a gradient of zero.
   static bool update_rows(View rows, View grad, View weight, View exp_avg, View exp_avg_sq,
-                          View max_exp_avg_sq, View momentum_buffer, UpdateRule rule);
+                          View max_exp_avg_sq, View momentum_buffer, UpdateRule<double> rule,
+                          bool all_rows);
+  // Has each row r that `ids` name, or every row if that is None, take the steps of `history` from
+  // steps_taken[r] on with a gradient of zero. It then sets steps_taken[r] to the history's length.
+  static void replay_steps(View ids, View layout, View history, View steps_taken, View weight,
+                           View exp_avg, View exp_avg_sq, View max_exp_avg_sq,
+                           View momentum_buffer);
 
   // Routes: zero_skipping, torch_mm. On the second it does nothing, and the caller runs torch.mm.
   static Route linear_gemm(Route route, View a, View b, View out);

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 from fastrec.backend import empty_table
 from fastrec.ops._core.torch_compat import (
@@ -49,6 +50,12 @@ class SparseOptimizer(DenseStep):
     # The devices on which dense parameters take torch's fused kernels by default.
     FUSED_DEVICES: tuple[str, ...] = ()
 
+    def __init__(self, params: ParamsT, *args: Any, all_rows: bool = False, **options: Any) -> None:
+        """Takes the arguments of torch's optimizer, and the default of the option `all_rows`."""
+        super().__init__(params, *args, **options)
+        self.defaults["all_rows"] = all_rows
+        self._fill_in_defaults()
+
     def update_rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
         """Counts a step, and returns its hyperparameters and state. The caller adds `maximize`."""
         raise NotImplementedError
@@ -65,13 +72,19 @@ class SparseOptimizer(DenseStep):
         return plain and weight.device.type in self.FUSED_DEVICES and weight.is_contiguous()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Gives the default to an option that a loaded group lacks, as `SparseAdam`'s groups do."""
         super().__setstate__(state)
+        self.defaults.setdefault("all_rows", False)  # A pickle of release 0.1.0 lacks it.
+        self._fill_in_defaults()
+
+    def _fill_in_defaults(self) -> None:
+        """Gives the default to an option that a group lacks, as those of `SparseAdam` do."""
         for group in self.param_groups:
             for name, default in self.defaults.items():
                 group.setdefault(name, default)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Where the state lacks `all_rows`, as torch's does, each group keeps its own value."""
+        own_all_rows = [group["all_rows"] for group in self.param_groups]
         loaded: list[dict[str, Any]] = []  # Receives the state as the caller's own hooks leave it.
         with (
             self.register_load_state_dict_pre_hook(lambda _, state: loaded.append(state)),
@@ -79,9 +92,12 @@ class SparseOptimizer(DenseStep):
         ):
             super().load_state_dict(state_dict)
         _float16.restore_state(self, loaded[0])
+        groups = zip(self.param_groups, loaded[0]["param_groups"], own_all_rows, strict=True)
+        for group, saved, own in groups:
+            group["all_rows"] = saved.get("all_rows", own)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Updates dense parameters as torch does, and of sparse ones the rows with a gradient."""
+        """Updates dense parameters as torch does, and sparse ones by the row update."""
         with torch.enable_grad():
             loss = closure() if closure else None
         any_dense, float16_weights = self._step_sparse_and_prepare_dense()
@@ -140,12 +156,14 @@ class SparseOptimizer(DenseStep):
         rule, states = self.update_rule(group, weight)
         if group["maximize"]:
             rule = rule._replace(grad_sign=-1.0)
+        if all_rows := bool(group["all_rows"]):
+            rule = rule.flushing(weight.dtype)
         if weight.shape == shape:
-            update_rows(weight, rows, values, rule, states)
+            update_rows(weight, rows, values, rule, states, all_rows)
             return
         matrix = weight.reshape(shape)
         matrix_states = States(*(None if x is None else x.reshape(shape) for x in states))
-        update_rows(matrix, rows, values, rule, matrix_states)
+        update_rows(matrix, rows, values, rule, matrix_states, all_rows)
         for tensor, updated in zip((weight, *states), (matrix, *matrix_states), strict=True):
             if tensor is None or updated is None:
                 continue

@@ -1,7 +1,9 @@
-"""The four optimizers. Arguments, state names and dense updates are those of `torch.optim`.
+"""The optimizers. Arguments, state names and dense updates are those of `torch.optim`.
 
-A row that a sparse gradient does not name keeps its weights and all its state: no weight decay, no
-momentum and no decay of the moving averages reach it. Steps are counted for the table as a whole.
+By default, a row that a sparse gradient does not name keeps its weights and all its state: no
+weight decay, no momentum and no decay of the moving averages reach it. Steps are counted for the
+table as a whole. With `all_rows=True`, which is a keyword of each optimizer and an option of each
+group, every row steps as it would in torch's optimizer on the same gradient made dense.
 """
 
 import torch
@@ -13,6 +15,8 @@ from fastrec.optim._sparse import Group, SparseOptimizer
 
 class Adam(SparseOptimizer, torch.optim.Adam):
     """`torch.optim.Adam` for dense gradients and `torch.optim.SparseAdam` for sparse ones.
+
+    With `all_rows=True` it is `torch.optim.Adam` for both.
 
     >>> table = torch.nn.Embedding.from_pretrained(torch.ones(2, 1), freeze=False, sparse=True)
     >>> table(torch.tensor([1])).sum().backward()
@@ -33,20 +37,34 @@ class Adam(SparseOptimizer, torch.optim.Adam):
         step = self.count_step(group, weight)
         beta1, beta2 = map(float, group["betas"])
         decay, decoupled = group["weight_decay"], group["decoupled_weight_decay"]
+        correction = (1 - beta2**step) ** 0.5
         rule = Rule(
-            lr=group["lr"] * (1 - beta2**step) ** 0.5 / (1 - beta1**step),
+            lr=group["lr"] * correction / (1 - beta1**step),
             decay_factor=1 - group["lr"] * decay if decoupled else 1.0,
             weight_decay=0.0 if decoupled else decay,
             one_minus_beta1=1 - beta1,
             beta2=beta2,
             one_minus_beta2=1 - beta2,
-            eps=group["eps"],
+            # Dense Adam adds eps after the bias correction, and SparseAdam before it.
+            eps=group["eps"] * correction if group["all_rows"] else group["eps"],
         )
         return rule, States(
             exp_avg=self.state_tensor(weight, "exp_avg"),
             exp_avg_sq=self.state_tensor(weight, "exp_avg_sq"),
             max_exp_avg_sq=self.state_tensor(weight, "max_exp_avg_sq", needed=group["amsgrad"]),
         )
+
+
+class AdamW(Adam, torch.optim.AdamW):
+    """`Adam` with the decoupled weight decay and the defaults of `torch.optim.AdamW`.
+
+    >>> table = torch.nn.Embedding.from_pretrained(torch.ones(2, 1), freeze=False, sparse=True)
+    >>> table(torch.tensor([1])).sum().backward()
+    >>> AdamW(table.parameters(), lr=0.5, weight_decay=0.2, all_rows=True).step()
+    >>> table.weight.detach()
+    tensor([[0.9000],
+            [0.4000]])
+    """
 
 
 class Adagrad(SparseOptimizer, torch.optim.Adagrad):
@@ -62,7 +80,7 @@ class Adagrad(SparseOptimizer, torch.optim.Adagrad):
 
 
 class RMSprop(SparseOptimizer, torch.optim.RMSprop):
-    """`torch.optim.RMSprop`, where a row's averages move only when it has a gradient."""
+    """`torch.optim.RMSprop`, where by default a row's averages move only when it has a gradient."""
 
     def update_rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
         self.count_step(group, weight, needed=False)
@@ -84,7 +102,7 @@ class RMSprop(SparseOptimizer, torch.optim.RMSprop):
 
 
 class SGD(SparseOptimizer, torch.optim.SGD):
-    """`torch.optim.SGD`, where momentum moves a row only when it has a gradient."""
+    """`torch.optim.SGD`, where by default momentum moves a row only when it has a gradient."""
 
     def update_rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
         first_step = self.state.get(weight, {}).get("momentum_buffer") is None

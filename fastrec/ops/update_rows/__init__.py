@@ -1,4 +1,4 @@
-"""An optimizer's step on the rows that a sparse gradient touches. It has no gradient of its own."""
+"""An optimizer's step with a sparse gradient. It has no gradient of its own."""
 
 from types import ModuleType
 
@@ -23,10 +23,13 @@ def _has_kernel(*tensors: Tensor) -> bool:
     return _BACKENDS.has_kernel(tensors[0]) and can_skip_dispatcher(tensors)
 
 
-def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
+def update_rows(
+    weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States, all_rows: bool = False
+) -> None:
     """Updates each row of `weight` `[R, M]` and `states` that `rows` `[K]` names, once.
 
     `grad` is `[K, M]`. Where a row is named several times, its gradients are summed in their order.
+    With `all_rows`, every other row is updated too, with a gradient of zero.
     """
     changed = [x for x in (weight, *states) if x is not None]
     for state in changed[1:]:
@@ -35,14 +38,14 @@ def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: 
                 f"the optimizer has a state of shape {list(state.shape)} on {state.device} for a "
                 f"parameter of shape {list(weight.shape)} on {weight.device}; expected the same"
             )
-    rows = rows.contiguous()
+    arguments = (weight, rows.contiguous(), grad, rule, states, all_rows)
     if not _has_kernel(weight, grad):
-        reference.update_rows(weight, rows, grad, rule, states)
+        reference.update_rows(*arguments)
     elif uses_cpp(weight):
-        _BACKENDS.cpu.update_rows(weight, rows, grad, rule, states)
+        _BACKENDS.cpu.update_rows(*arguments)
     else:
-        launchers = _CHECKED.for_update(weight, grad, rule, states)
-        launch_on(weight, launchers.update_rows, weight, rows, grad, rule, states)
+        launchers = _CHECKED.for_update(weight, grad, rule, states, all_rows)
+        launch_on(weight, launchers.update_rows, *arguments)
     torch.autograd.graph.increment_version(changed)
 
 

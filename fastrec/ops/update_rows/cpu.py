@@ -1,4 +1,4 @@
-"""Launchers of csrc/kernels/update_rows.cpp."""
+"""Launchers of csrc/kernels/update_rows."""
 
 import torch
 from torch import Tensor
@@ -24,9 +24,11 @@ def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> tuple[Tensor, Tenso
     return unique_rows[:count], sums[:count]
 
 
-def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
+def update_rows(
+    weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States, all_rows: bool = False
+) -> None:
     # Autograd drops a gradient's `is_coalesced` flag, so the kernel itself checks whether the rows
     # are sorted and unique. If they are not, it changes nothing and returns False.
-    if not current.kernels.update_rows(rows, grad, weight, *states, rule):
+    if not current.kernels.update_rows(rows, grad, weight, *states, rule, all_rows):
         rows, grad = sum_rows(rows, grad, len(weight))
-        current.kernels.update_rows(rows, grad, weight, *states, rule)
+        current.kernels.update_rows(rows, grad, weight, *states, rule, all_rows)

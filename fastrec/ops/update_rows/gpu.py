@@ -3,7 +3,8 @@
 The entries are sorted by row, so that each row's entries form a segment. They are cut into chunks
 of equal size, so a row that fills half the batch is summed by many programs. One kernel updates
 the segments that lie within a chunk, and leaves partial sums for those at the chunk's two edges. A
-second adds those up and updates the segments that cross an edge.
+second adds those up and updates the segments that cross an edge. In a step on all rows, a third
+passes over the table and updates the rows that have no segment.
 """
 
 import operator
@@ -24,6 +25,7 @@ from fastrec.ops.update_rows.sorting import sort_rows
 SCAN_STEPS = tl.constexpr(6)
 CHUNK = tl.constexpr(2**SCAN_STEPS.value)  # entries
 BLOCK_CHUNKS = tl.constexpr(16)  # chunks whose partials the second kernel adds in one step
+BLOCK_VALUES = tl.constexpr(512)  # values for each program of the third: 16 bytes for each thread
 
 # The kernels change nothing if they report this, so no later step needs to wait for them.
 _row_error = range_error("a sparse gradient's table has {limit} ids, got {value}", stops_step=False)
@@ -42,6 +44,8 @@ class Hyperparameters(NamedTuple):
     eps: float
     momentum: float
     one_minus_dampening: float
+    min_weight: float
+    min_moment: float
 
 
 _numbers_of = operator.attrgetter(*Hyperparameters._fields)
@@ -53,15 +57,21 @@ def _load(table, offsets, mask):
 
 
 @triton.jit
+def _flush_below(threshold, values):
+    return tl.where(tl.abs(values) < threshold, 0.0, values)
+
+
+@triton.jit
 def _step(
     grad, offsets, mask, weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer,
     device_scalars, hyper, CENTERED: tl.constexpr, NESTEROV: tl.constexpr,
 ):  # fmt: skip
     """Applies the rule that reference.py spells out, to the weights and states at `offsets`."""
     if device_scalars is None:
-        lr, decay_factor = hyper.lr, hyper.decay_factor
+        lr, decay_factor, eps = hyper.lr, hyper.decay_factor, hyper.eps
     else:
         lr, decay_factor = tl.load(device_scalars), tl.load(device_scalars + 1)
+        eps = tl.load(device_scalars + 2)
     w = _load(weight, offsets, mask)
     grad = tl.where(
         hyper.weight_decay != 0,
@@ -79,22 +89,22 @@ def _step(
         max_sq = avg_sq
         if max_exp_avg_sq is not None:
             max_sq = tl.maximum(_load(max_exp_avg_sq, offsets, mask), avg_sq, tl.PropagateNan.ALL)
-        step /= tl.sqrt_rn(max_sq - avg * avg if CENTERED else max_sq) + hyper.eps
+        step /= tl.sqrt_rn(max_sq - avg * avg if CENTERED else max_sq) + eps
     if momentum_buffer is not None:
         buffer = hyper.momentum * _load(momentum_buffer, offsets, mask)
         buffer += hyper.one_minus_dampening * step
         step = step + hyper.momentum * buffer if NESTEROV else buffer
     # Several threads may hold copies of a value, and all must have read it before one writes.
     tl.debug_barrier()
-    tl.store(weight + offsets, decay_factor * w - lr * step, mask)
+    tl.store(weight + offsets, _flush_below(hyper.min_weight, decay_factor * w - lr * step), mask)
     if exp_avg is not None:
-        tl.store(exp_avg + offsets, avg, mask)
+        tl.store(exp_avg + offsets, _flush_below(hyper.min_moment, avg), mask)
     if exp_avg_sq is not None:
         tl.store(exp_avg_sq + offsets, avg_sq, mask)
     if max_exp_avg_sq is not None:
         tl.store(max_exp_avg_sq + offsets, max_sq, mask)
     if momentum_buffer is not None:
-        tl.store(momentum_buffer + offsets, buffer, mask)
+        tl.store(momentum_buffer + offsets, _flush_below(hyper.min_moment, buffer), mask)
 
 
 @triton.jit
@@ -187,17 +197,48 @@ def update_rows_across_chunks_kernel(
         )  # fmt: skip
 
 
+@triton.jit(do_not_specialize=["count", "table_rows"])
+def update_untouched_rows_kernel(
+    rows, touched, count, table_rows,
+    weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
+    STRIDES: tl.constexpr, CENTERED: tl.constexpr, NESTEROV: tl.constexpr, M: tl.constexpr,
+):  # fmt: skip
+    """Steps the rows that `touched` [table_rows] does not mark, with a gradient of zero.
+
+    A program takes consecutive values whatever rows they lie in, so no width leaves a thread idle.
+    """
+    index = block_range(tl.program_id(0), BLOCK_VALUES)
+    row = index // M
+    end = table_rows
+    if count > 0:
+        end = tl.where(_all_rows_exist(rows, count, table_rows), table_rows, 0)
+    untouched = tl.load(touched + row, row < end, other=1) == 0
+    if STRIDES[0] == M and STRIDES[1] == 1:
+        offsets = index
+    else:
+        offsets = row * STRIDES[0] + index % M * STRIDES[1]
+    _step(
+        tl.zeros((BLOCK_VALUES,), tl.float32), offsets, untouched,
+        weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
+        CENTERED, NESTEROV,
+    )  # fmt: skip
+
+
 def _hyperparameters(rule: Rule, weight: Tensor) -> tuple[Tensor | None, Hyperparameters]:
-    """Returns the rule's numbers. If `lr` or `decay_factor` is on the device, both stay there."""
-    device_scalars = None
-    if any(
-        isinstance(x, Tensor) and x.device == weight.device for x in (rule.lr, rule.decay_factor)
-    ):
-        device_scalars = weight.new_empty(2, dtype=torch.float32)
-        device_scalars[0].fill_(rule.lr)
-        device_scalars[1].fill_(rule.decay_factor)
-        rule = rule._replace(lr=0.0, decay_factor=0.0)
+    """Returns the rule's numbers. If any that varies by step is on the device, all those are."""
+    device_scalars, varying = None, (rule.lr, rule.decay_factor, rule.eps)
+    if any(isinstance(x, Tensor) and x.device == weight.device for x in varying):
+        device_scalars = weight.new_empty(len(varying), dtype=torch.float32)
+        for place, value in zip(device_scalars, varying, strict=True):
+            place.fill_(value)
+        rule = rule._replace(lr=0.0, decay_factor=0.0, eps=0.0)
     return device_scalars, Hyperparameters._make(map(float, _numbers_of(rule)))
+
+
+def _mark_touched(rows: Tensor, table_rows: int) -> Tensor:
+    """Returns one byte for each row of the table, which is 1 if `rows` names it."""
+    touched = rows.new_zeros(table_rows + 1, dtype=torch.int8)  # A bad row may mark the last.
+    return touched.index_fill_(0, rows.clamp(0, table_rows).long(), 1)
 
 
 def _with_strides_of(weight: Tensor, state: Tensor | None) -> Tensor | None:
@@ -216,8 +257,9 @@ def _update_sorted(
     states: States,
     unsorted_rows: Tensor | None = None,
     errors: Tensor | None = None,
+    all_rows: bool = False,
 ) -> None:
-    """Launches the kernels. Given the last two arguments, they report a row out of range."""
+    """Launches the kernels. Given `unsorted_rows` and `errors`, they report a row out of range."""
     grad = batch_outermost(grad)
     count, dim = grad.shape
     device_scalars, hyper = _hyperparameters(rule, weight)
@@ -225,29 +267,36 @@ def _update_sorted(
     block_m, chunks = block_size(dim, 32, at_least=1), cdiv(count, CHUNK.value)
     partials = grad.new_empty(chunks, 2, dim, dtype=torch.float32)
     programs = chunks * cdiv(dim, block_m)
-    shared = (partials, count, weight.shape[0], weight, *updated)
+    shared = (count, weight.shape[0], weight, *updated, device_scalars, hyper)
     constants = dict(
         STRIDES=weight.stride(), CENTERED=bool(rule.centered), NESTEROV=bool(rule.nesterov),
-        M=dim, BLOCK_M=block_m,
+        M=dim,
     )  # fmt: skip
     launch(
         update_rows_within_chunks_kernel, programs, rows, order, grad, unsorted_rows, errors,
-        *shared, device_scalars, hyper, GRAD_STRIDES=grad.stride(), **constants,
+        partials, *shared, GRAD_STRIDES=grad.stride(), **constants, BLOCK_M=block_m,
         num_warps=max(1, block_m // 4),
     )  # fmt: skip
     launch(
         update_rows_across_chunks_kernel, programs, rows,
-        *shared, device_scalars, hyper, **constants, num_warps=1,
+        partials, *shared, **constants, BLOCK_M=block_m, num_warps=1,
     )  # fmt: skip
+    if all_rows:
+        launch(
+            update_untouched_rows_kernel, cdiv(weight.numel(), BLOCK_VALUES.value), rows,
+            _mark_touched(rows, weight.shape[0]), *shared, **constants, num_warps=4,
+        )  # fmt: skip
     for state, copy in zip(states, updated, strict=True):
         if state is not None and copy is not None and copy is not state:
             state.copy_(copy)
 
 
-def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
+def update_rows(
+    weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States, all_rows: bool = False
+) -> None:
     sorted_rows, order = sort_rows(rows, weight.shape[0])
     with _row_error.watch(weight.device) as errors:
-        _update_sorted(weight, sorted_rows, order, grad, rule, states, rows, errors)
+        _update_sorted(weight, sorted_rows, order, grad, rule, states, rows, errors, all_rows)
 
 
 def add_rows(table: Tensor, rows: Tensor, sums: Tensor) -> None:

@@ -17,8 +17,17 @@ def add_rows(table: Tensor, rows: Tensor, sums: Tensor) -> None:
     update_rows(table, rows, sums, ADD, States())
 
 
-def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
+def _flush_below(threshold: float, values: Tensor) -> Tensor:
+    return values.masked_fill(values.abs() < threshold, 0) if threshold else values
+
+
+def update_rows(
+    weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: States, all_rows: bool = False
+) -> None:
     rows, grad = sum_rows(rows, grad, len(weight))
+    if all_rows:
+        grad = grad.new_zeros(weight.shape).index_copy_(0, rows, grad)
+        rows = torch.arange(len(weight), device=weight.device)
 
     def load(table: Tensor) -> Tensor:
         return table.index_select(0, rows).to(grad.dtype)
@@ -32,7 +41,7 @@ def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: 
     step = grad
     if states.exp_avg is not None:
         exp_avg = load(states.exp_avg).lerp(grad, rule.one_minus_beta1)
-        store(states.exp_avg, exp_avg)
+        store(states.exp_avg, _flush_below(rule.min_moment, exp_avg))
         if not rule.centered:
             step = exp_avg
     if states.exp_avg_sq is not None:
@@ -45,6 +54,6 @@ def update_rows(weight: Tensor, rows: Tensor, grad: Tensor, rule: Rule, states: 
         step = step / (variance.sqrt() + rule.eps)
     if states.momentum_buffer is not None:
         buffer = rule.momentum * load(states.momentum_buffer) + rule.one_minus_dampening * step
-        store(states.momentum_buffer, buffer)
+        store(states.momentum_buffer, _flush_below(rule.min_moment, buffer))
         step = step + rule.momentum * buffer if rule.nesterov else buffer
-    store(weight, rule.decay_factor * load(weight) - rule.lr * step)
+    store(weight, _flush_below(rule.min_weight, rule.decay_factor * load(weight) - rule.lr * step))

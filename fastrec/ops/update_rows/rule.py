@@ -5,6 +5,7 @@ The names are those of `torch.optim`, and reference.py spells the rule out.
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -20,7 +21,7 @@ class States(NamedTuple):
 class Rule(NamedTuple):
     """The hyperparameters of one step, in the order of `UpdateRule` in csrc/kernels.h."""
 
-    # These two change from step to step, so a CUDA graph needs them as tensors on the GPU.
+    # What may be a tensor changes from step to step, so a CUDA graph needs it on the GPU.
     lr: float | Tensor
     decay_factor: float | Tensor = 1.0  # Decoupled weight decay multiplies the weight by this.
     grad_sign: float = 1.0  # -1 for `maximize`
@@ -28,11 +29,23 @@ class Rule(NamedTuple):
     one_minus_beta1: float = 0.0
     beta2: float = 1.0
     one_minus_beta2: float = 1.0  # Adagrad has 1 for both, and so keeps a plain sum.
-    eps: float = 0.0
+    eps: float | Tensor = 0.0
     momentum: float = 0.0
     one_minus_dampening: float = 1.0
+    min_weight: float = 0.0  # A weight of smaller magnitude is flushed to zero.
+    min_moment: float = 0.0  # The same holds for `exp_avg` and `momentum_buffer`.
     centered: bool = False
     nesterov: bool = False
+
+    def flushing(self, dtype: torch.dtype) -> "Rule":
+        """Returns the rule for a step on all rows, in which values without a gradient die away.
+
+        They would end as subnormal numbers, which are slow. A product of three float32 weights
+        above the threshold is still normal, and the square of a moment below its own is not.
+        """
+        if dtype == torch.float64:
+            return self._replace(min_weight=2.0**-80, min_moment=2.0**-140)
+        return self._replace(min_weight=2.0**-40, min_moment=2.0**-70)
 
 
 ADD = Rule(lr=-1.0)  # adds the gradient to the weight

@@ -32,13 +32,17 @@ class CheckedLaunchers:
         self._backends = backends
         self._proven: set[Hashable] = set()
 
-    def for_update(self, weight: Tensor, grad: Tensor, rule: Rule, states: States) -> ModuleType:
-        on_device = any(isinstance(x, Tensor) and x.is_cuda for x in (rule.lr, rule.decay_factor))
+    def for_update(
+        self, weight: Tensor, grad: Tensor, rule: Rule, states: States, all_rows: bool
+    ) -> ModuleType:
+        on_device = any(isinstance(x, Tensor) and x.is_cuda for x in rule)
         dtypes = tuple([None if x is None else x.dtype for x in states])
-        options = ("update", rule.centered, rule.nesterov, on_device, dtypes)
+        options = ("update", rule.centered, rule.nesterov, on_device, dtypes, all_rows)
 
         def run_trial() -> None:
             trial, rows, trial_weight, trial_grad = _draw(weight, grad)
+            if all_rows:
+                rows = rows - rows % 2  # The odd rows have no gradient.
             given = TRIAL_RULE._replace(centered=rule.centered, nesterov=rule.nesterov)
             drawn = States(*(x if x is None else trial.floats_like(x, trial.rows) for x in states))
             for square in (drawn.exp_avg_sq, drawn.max_exp_avg_sq):
@@ -46,11 +50,11 @@ class CheckedLaunchers:
                     square.abs_().add_(25)  # above any square of `exp_avg`
             exact_weight, exact_states = exact_copy(trial_weight), States(*map(exact_copy, drawn))
             reference.update_rows(
-                exact_weight, rows.cpu(), exact_copy(trial_grad), given, exact_states
+                exact_weight, rows.cpu(), exact_copy(trial_grad), given, exact_states, all_rows
             )
             if on_device:
                 given = given._replace(lr=torch.tensor(given.lr, device=weight.device))
-            self._backends.gpu.update_rows(trial_weight, rows, trial_grad, given, drawn)
+            self._backends.gpu.update_rows(trial_weight, rows, trial_grad, given, drawn, all_rows)
             trial.compare("the weight", trial_weight, exact_weight)
             for name, found, expected in zip(States._fields, drawn, exact_states, strict=True):
                 if found is not None and expected is not None:
