@@ -1,5 +1,6 @@
 """The base class that lets one of torch's optimizers take sparse gradients too."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from fastrec.ops._core.torch_compat import (
     sparse_parts,
 )
 from fastrec.ops.update_rows import Rule, States, sharing_sorts, update_rows
+from fastrec.ops.update_rows.backlog import Backlog
 from fastrec.optim import _float16, _fused
 
 Group = dict[str, Any]
@@ -55,6 +57,11 @@ class SparseOptimizer(DenseStep):
         super().__init__(params, *args, **options)
         self.defaults["all_rows"] = all_rows
         self._fill_in_defaults()
+
+    @functools.cached_property
+    def backlogs(self) -> dict[Tensor, Backlog]:
+        """The tables that `DeferredSteps` serves. A copy or a pickle of the optimizer has none."""
+        return {}
 
     def update_rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
         """Counts a step, and returns its hyperparameters and state. The caller adds `maximize`."""
@@ -131,8 +138,10 @@ class SparseOptimizer(DenseStep):
                         float16_weights.append(weight)
                 if grad.is_sparse:
                     self._update_sparse(group, weight, grad)
-                else:
-                    dense.append(weight)
+                    continue
+                dense.append(weight)
+                if backlog := self.backlogs.get(weight):
+                    backlog.catch_up_all()
             if dense and group.get("fused"):
                 self._prepare_fused(group, dense)
             any_dense = any_dense or bool(dense)
@@ -158,6 +167,11 @@ class SparseOptimizer(DenseStep):
             rule = rule._replace(grad_sign=-1.0)
         if all_rows := bool(group["all_rows"]):
             rule = rule.flushing(weight.dtype)
+        if backlog := self.backlogs.get(weight):
+            if all_rows and weight.shape == shape:
+                backlog.step(rows, values, rule, states)
+                return
+            backlog.catch_up_all()
         if weight.shape == shape:
             update_rows(weight, rows, values, rule, states, all_rows)
             return

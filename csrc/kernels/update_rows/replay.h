@@ -53,7 +53,7 @@ void decay_block(T* values, Index count, const UpdateRule<T>* rules, Range steps
 template <class T>
 Index replay_at_rest(T* const* blocks, Index count, const UpdateRule<T>* rules, Range steps) {
   using V = Vec<T>;
-  const auto is_zero = [](V x) FASTREC_INLINE { return x == 0; };
+  const auto is_zero = [](V x) FASTREC_INLINE { return (Vec<Int<T>>)x == 0; };  // not -0
   const auto is_finite = [](V x) FASTREC_INLINE { return x - x == 0; };
   T *const weight = blocks[kWeight], *const exp_avg_sq = blocks[kExpAvgSq];
   if (!exp_avg_sq || blocks[kMaxExpAvgSq] || blocks[kMomentumBuffer]) return steps.begin;

@@ -12,13 +12,13 @@ from fastrec.ops.update_rows.rule import Rule, States
 from fastrec.ops.update_rows.self_check import CheckedLaunchers
 from fastrec.ops.update_rows.sorting import sharing_sorts
 
-__all__ = ["Rule", "States", "add_rows", "sharing_sorts", "sum_rows", "update_rows"]
+__all__ = ["Rule", "States", "add_rows", "has_kernel", "sharing_sorts", "sum_rows", "update_rows"]
 
 _BACKENDS = Backends(__name__)
 _CHECKED = CheckedLaunchers(_BACKENDS)
 
 
-def _has_kernel(*tensors: Tensor) -> bool:
+def has_kernel(*tensors: Tensor) -> bool:
     """The update has no registered operator, so a call that needs one takes the formula."""
     return _BACKENDS.has_kernel(tensors[0]) and can_skip_dispatcher(tensors)
 
@@ -39,7 +39,7 @@ def update_rows(
                 f"parameter of shape {list(weight.shape)} on {weight.device}; expected the same"
             )
     arguments = (weight, rows.contiguous(), grad, rule, states, all_rows)
-    if not _has_kernel(weight, grad):
+    if not has_kernel(weight, grad):
         reference.update_rows(*arguments)
     elif uses_cpp(weight):
         _BACKENDS.cpu.update_rows(*arguments)
@@ -54,14 +54,14 @@ def add_rows(table: Tensor, rows: Tensor, sums: Tensor) -> None:
 
     It is for the rows that a look-up's Triton kernel lists, which are all in range.
     """
-    launchers = _CHECKED.for_adding(table, sums) if _has_kernel(table, sums) else reference
+    launchers = _CHECKED.for_adding(table, sums) if has_kernel(table, sums) else reference
     launch_on(table, launchers.add_rows, table, rows, sums)
 
 
 def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> Tensor:
     """Returns the sum of `grad` for each distinct row. A GPU adds rows of zeros among them."""
     launchers: ModuleType = reference
-    if _has_kernel(grad):
+    if has_kernel(grad):
         launchers = _BACKENDS.cpu if uses_cpp(grad) else _CHECKED.for_summing(grad, table_rows)
     _, sums = launch_on(grad, launchers.sum_rows, rows.contiguous(), grad, table_rows)
     return sums

@@ -10,10 +10,15 @@ from fastrec.ops._embedding.fields import FieldLayout
 from fastrec.ops.update_rows.rule import Rule, States
 
 
+def as_one_field(table_rows: int) -> Tensor:
+    """Returns the field layout in which an id is a row of the table."""
+    field = FieldLayout(first_row=0, size=table_rows, number=0, first_column=0, width=1)
+    return torch.tensor([field], device="cpu")
+
+
 def sum_rows(rows: Tensor, grad: Tensor, table_rows: int) -> tuple[Tensor, Tensor]:
     """Sums by row with the backward kernel of a look-up whose one field is the whole table."""
-    field = FieldLayout(first_row=0, size=table_rows, number=0, first_column=0, width=1)
-    layout = torch.tensor([field], device="cpu")
+    layout = as_one_field(table_rows)
     most = min(len(rows), table_rows)
     unique_rows, [sums] = row_gradients.allocate(most, [grad], [True], accumulation_dtype(grad))
     assert sums is not None
