@@ -18,7 +18,7 @@ class DeferredSteps:
     `load_state_dict` catch up by themselves. The results have the same bits as without this class.
 
     It defers the steps of `all_rows` groups with sparse gradients, for float32 and float64 tables
-    that the C++ kernels serve. Any other step is taken at once.
+    that the C++ kernels serve and that are large beside the batch. Any other step is taken at once.
 
     >>> from fastrec import optim
     >>> import torch

@@ -26,6 +26,11 @@ def instruction_set(request):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _small_tables_are_deferred(monkeypatch):
+    monkeypatch.setattr(backlog, "MIN_VALUES_PER_ROW", 0)
+
+
 def same_bits(a, b):
     return torch.equal(*(x.detach().flatten().contiguous().view(torch.uint8) for x in (a, b)))
 
@@ -211,3 +216,11 @@ def test_steps_that_cannot_be_replayed_are_taken_at_once(backend, dtype):
     for row in range(2):
         twins.train(torch.tensor([[row]], device=backend.device))
     assert twins.agree() != (backend.compiled and dtype == torch.float32)
+
+
+@pytest.mark.parametrize(("rows", "is_deferred"), [(2, True), (200, False)])
+def test_only_a_table_that_is_large_beside_its_batch_is_deferred(rows, is_deferred, monkeypatch):
+    monkeypatch.undo()
+    twins = Twins(FieldEmbedding([1000], 4, sparse=True), weight_decay=0.1)
+    twins.step_random_rows(rows)
+    assert twins.agree() != is_deferred

@@ -21,8 +21,15 @@ constexpr Index kReplayValues = kReplayVectors * kLanes<T>;
 
 template <class T>
 struct History {
+  History(const View& view, const Tensors& tensors)
+      : rules(data<const UpdateRule<T>>(view)), steps(view.size[0]) {
+    is_adam = count_given(tensors) == 3 && given(tensors[kExpAvg]) && given(tensors[kExpAvgSq]);
+    for (Index s = 0; s < steps; ++s) is_adam &= rules[s].centered == 0;
+  }
+
   const UpdateRule<T>* rules;
   Index steps;
+  bool is_adam;  // whether every step has just the stages of Adam without AMSGrad
 };
 
 // Returns whether test(vector) holds in every lane of the vectors that cover `count` values.
@@ -74,17 +81,50 @@ Index replay_at_rest(T* const* blocks, Index count, const UpdateRule<T>* rules, 
   return rest.end;
 }
 
+// Takes these steps of Adam on some vectors from `first` on, which stay in registers meanwhile.
+template <int vectors, class T>
+FASTREC_NOINLINE void replay_adam(T* const* blocks, Index first, const UpdateRule<T>* rules,
+                                  Range steps) {
+  Vec<T> values[vectors][kTensors] = {};
+  const auto for_each_vector = [&](auto body) FASTREC_INLINE {
+    unroll<vectors>([&](auto i) FASTREC_INLINE {
+      unroll<kExpAvgSq + 1>(
+          [&](auto t) FASTREC_INLINE { body(values[i][t], blocks[t] + first + i * kLanes<T>); });
+    });
+  };
+  for_each_vector([](Vec<T>& vector, T* place) FASTREC_INLINE { vector = load(place); });
+  for (Index s = steps.begin; s < steps.end; ++s) {
+    const UpdateRule<T>& rule = rules[s];
+    const Stages stages{.has = {true, true, true, false, false},
+                        .l2_penalty = rule.weight_decay != 0,
+                        .centered = false,
+                        .nesterov = false};
+    const Vec<T> grad = rule.grad_sign * Vec<T>{};
+    unroll<vectors>([&](auto i) FASTREC_INLINE { step_vector(rule, stages, grad, values[i]); });
+  }
+  for_each_vector([](Vec<T>& vector, T* place) FASTREC_INLINE { store(place, vector); });
+}
+
 // Takes these steps on the first `count` values of the blocks.
 template <class T>
-void replay_steps(const RowBlocks<T>& scratch, Index count, const UpdateRule<T>* rules,
-                  Range steps) {
-  constexpr Index kStepsBetweenChecks = 16;  // a check for rest costs less than one step
+void replay_steps(const RowBlocks<T>& scratch, Index count, History<T> history, Range steps) {
+  constexpr Index kStepsBetweenChecks = 32;  // a check for rest costs less than one step
   while (steps.size() > 0) {
     if (steps.size() >= kStepsBetweenChecks) {
-      steps.begin = replay_at_rest(scratch.blocks, count, rules, steps);
+      steps.begin = replay_at_rest(scratch.blocks, count, history.rules, steps);
     }
-    for (Index end = min(steps.end, steps.begin + kStepsBetweenChecks); steps.begin < end;) {
-      apply_rule(rules[steps.begin++], scratch.grad, scratch.blocks, count);
+    const Range next = steps.subrange(steps.begin, kStepsBetweenChecks);
+    steps.begin = next.end;
+    if (!history.is_adam) {
+      for (Index s = next.begin; s < next.end; ++s)
+        apply_rule(history.rules[s], scratch.grad, scratch.blocks, count);
+      continue;
+    }
+    const Index vectors = ceil_div(count, kLanes<T>), tiles = ceil_div(vectors, kReplayVectors);
+    for (Range tile : Blocks{{0, vectors}, tiles == 1 ? vectors : ceil_div(vectors, tiles)}) {
+      with_constant<kReplayVectors>(tile.size(), [&](auto size) {
+        replay_adam<size>(scratch.blocks, tile.begin * kLanes<T>, history.rules, next);
+      });
     }
   }
 }
@@ -105,13 +145,18 @@ inline StaleRows claim_stale_rows(Index* rows, Index count, const View& steps_ta
                                   Workspace& workspace) {
   std::int32_t* const taken = data<std::int32_t>(steps_taken);
   const int row_bits = bit_width(steps_taken.size[0]);
-  // A branch here would be mispredicted, and keep the cache misses from overlapping.
-  Index behind = 0;
-  for (Index k = 0; k < count; ++k) {
-    prefetch(taken + max(0, rows[min(k + 2 * kLinesAhead, count - 1)]));
-    const Index row = rows[behind] = rows[k];
-    behind += (row != kEmpty) & (__atomic_load_n(taken + max(0, row), __ATOMIC_RELAXED) < steps);
-  }
+  // Every row is stored, but kept only if it is behind. A branch would often be mispredicted.
+  Index behind = 0, seen = 0;
+  for_chunks(reinterpret_cast<SortKey*>(rows), count, [&](const auto& chunk) FASTREC_INLINE {
+    Index to[kChunkKeys];
+    for_each_key(chunk, [&](auto i) FASTREC_INLINE {
+      prefetch(taken + max(0, rows[min(seen++ + 2 * kLinesAhead, count - 1)]));
+      const Index row = chunk[i];
+      to[i] = behind;
+      behind += (row != kEmpty) & (__atomic_load_n(taken + max(0, row), __ATOMIC_RELAXED) < steps);
+    });
+    for_each_key(chunk, [&](auto i) FASTREC_INLINE { rows[to[i]] = chunk[i]; });
+  });
   SortKey* keys = workspace.array<SortKey>(2 * behind);
   Index claimed = 0;
   for (Index k = 0; k < behind; ++k) {
@@ -144,7 +189,7 @@ void replay_rows(const StaleRows& stale, History<T> history, const Tensors& tens
         while (first_step(joining.end) == first_step(joined)) ++joining.end;
         scratch.template gather<lanes>(rows, joining, upcoming);
         joined = joining.end;
-        replay_steps(scratch, joined * dim, history.rules,
+        replay_steps(scratch, joined * dim, history,
                      {first_step(joining.begin), first_step(joined)});
       }
       scratch.template scatter<lanes>(rows, block.size());

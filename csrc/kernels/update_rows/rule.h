@@ -1,8 +1,11 @@
 // The arithmetic of an optimizer's step. SGD, Adagrad, RMSprop and Adam each use some stages of
-// `apply_rule`, which follows fastrec/ops/update_rows/reference.py.
+// `step_vector`, which follows fastrec/ops/update_rows/reference.py.
+//
+// Every multiply-add is explicit. The compiler would otherwise choose which ones to fuse, and a
+// replayed step might not have the bits of one that was taken at once.
 #pragma once
 
-#include "simd/vector.h"
+#include "simd/math.h"
 
 namespace fastrec {
 namespace {
@@ -23,59 +26,60 @@ UpdateRule<T> rounded(const UpdateRule<double>& rule) {
   return result;
 }
 
-template <class T>
-FASTREC_INLINE inline Vec<T> vector_sqrt(Vec<T> vector) {
-  unroll<kLanes<T>>([&](auto i) FASTREC_INLINE { vector[int(i)] = square_root(vector[int(i)]); });
-  return vector;
-}
+// The stages that a step has. Where this is a constant, the others are compiled away.
+struct Stages {
+  bool has[kTensors];
+  bool l2_penalty, centered, nesterov;
+};
 
-// Sets the lanes whose magnitude is below `threshold` to zero. NaN stays.
+// Updates one vector of the weight and of each state. `grad` has been multiplied by its sign.
 template <class T>
-FASTREC_INLINE inline Vec<T> flush_below(T threshold, Vec<T> vector) {
-  using Bits = Vec<Int<T>>;
-  const auto magnitude = (Vec<T>)((Bits)vector & ~(Bits)broadcast(T(-0.0)));
-  return magnitude < threshold ? Vec<T>{} : vector;
+FASTREC_INLINE inline void step_vector(const UpdateRule<T>& rule, const Stages& stages, Vec<T> grad,
+                                       Vec<T> (&values)[kTensors]) {
+  using V = Vec<T>;
+  const auto scale_add = [](T a, V b, V c)
+                             FASTREC_INLINE { return multiply_add<T>(broadcast(a), b, c); };
+  auto& [weight, exp_avg, exp_avg_sq, max_exp_avg_sq, buffer] = values;
+  if (stages.l2_penalty) grad = scale_add(rule.weight_decay, weight, grad);
+  V step = grad;
+  if (stages.has[kExpAvg]) {
+    exp_avg = scale_add(rule.one_minus_beta1, grad - exp_avg, exp_avg);
+    if (!stages.centered) step = exp_avg;
+  }
+  if (stages.has[kExpAvgSq]) {
+    exp_avg_sq = multiply_add<T>(rule.one_minus_beta2 * grad, grad, rule.beta2 * exp_avg_sq);
+    V variance = exp_avg_sq;
+    if (stages.has[kMaxExpAvgSq])
+      variance = max_exp_avg_sq = vector_max(max_exp_avg_sq, exp_avg_sq);
+    if (stages.centered) variance = multiply_add<T>(-exp_avg, exp_avg, variance);
+    step /= vector_sqrt<T>(variance) + rule.eps;
+  }
+  if (stages.has[kMomentumBuffer]) {
+    buffer = scale_add(rule.momentum, buffer, rule.one_minus_dampening * step);
+    step = stages.nesterov ? scale_add(rule.momentum, buffer, step) : buffer;
+    buffer = flush_below(rule.min_moment, buffer);
+  }
+  if (stages.has[kExpAvg]) exp_avg = flush_below(rule.min_moment, exp_avg);
+  weight = flush_below(rule.min_weight, scale_add(-rule.lr, step, rule.decay_factor * weight));
 }
 
 // Updates `count` values of each block, rounded up to whole vectors. A null block is a state that
 // the optimizer does not have.
-//
-// It is never inlined, so that the compiler fuses the same multiply-adds for every caller. A step
-// then has the same bits whether it is taken at once or replayed.
 template <class T>
 FASTREC_NOINLINE void apply_rule(const UpdateRule<T>& given_rule, const T* grad, T* const* blocks,
                                  Index count) {
-  using V = Vec<T>;
   const UpdateRule<T> rule = given_rule;  // no store can change a copy, so it stays in registers
-  const bool centered = rule.centered != 0, nesterov = rule.nesterov != 0;
-  const bool has_l2 = rule.weight_decay != 0;
+  Stages stages{{}, rule.weight_decay != 0, rule.centered != 0, rule.nesterov != 0};
+  unroll<kTensors>([&](auto t) FASTREC_INLINE { stages.has[t] = blocks[t] != nullptr; });
   for (Index i = 0; i < count; i += kLanes<T>) {
-    const auto get = [&](int tensor) FASTREC_INLINE { return load(blocks[tensor] + i); };
-    const auto set = [&](int tensor, V value) FASTREC_INLINE { store(blocks[tensor] + i, value); };
-    const V weight = get(kWeight);
-    V g = rule.grad_sign * load(grad + i);
-    if (has_l2) g += rule.weight_decay * weight;
-    V exp_avg{};
-    if (blocks[kExpAvg]) {
-      exp_avg = get(kExpAvg) + rule.one_minus_beta1 * (g - get(kExpAvg));
-      set(kExpAvg, flush_below(rule.min_moment, exp_avg));
-    }
-    V step = blocks[kExpAvg] && !centered ? exp_avg : g;
-    if (blocks[kExpAvgSq]) {
-      V exp_avg_sq = rule.beta2 * get(kExpAvgSq) + rule.one_minus_beta2 * g * g;
-      set(kExpAvgSq, exp_avg_sq);
-      if (blocks[kMaxExpAvgSq]) {
-        exp_avg_sq = vector_max(get(kMaxExpAvgSq), exp_avg_sq);
-        set(kMaxExpAvgSq, exp_avg_sq);
-      }
-      step /= vector_sqrt<T>(centered ? exp_avg_sq - exp_avg * exp_avg : exp_avg_sq) + rule.eps;
-    }
-    if (blocks[kMomentumBuffer]) {
-      const V buffer = rule.momentum * get(kMomentumBuffer) + rule.one_minus_dampening * step;
-      set(kMomentumBuffer, flush_below(rule.min_moment, buffer));
-      step = nesterov ? step + rule.momentum * buffer : buffer;
-    }
-    set(kWeight, flush_below(rule.min_weight, rule.decay_factor * weight - rule.lr * step));
+    Vec<T> values[kTensors] = {};
+    unroll<kTensors>([&](auto t) FASTREC_INLINE {
+      if (stages.has[t]) values[t] = load(blocks[t] + i);
+    });
+    step_vector(rule, stages, rule.grad_sign * load(grad + i), values);
+    unroll<kTensors>([&](auto t) FASTREC_INLINE {
+      if (stages.has[t]) store(blocks[t] + i, values[t]);
+    });
   }
 }
 

@@ -57,7 +57,7 @@ void Kernels<kIsa>::replay_steps(View ids, View layout, View history, View steps
   const auto run = [&]<class T>(T) {
     expect_contiguous("history", history, {steps, sizeof(UpdateRule<T>) / sizeof(T)}, kDType<T>);
     if (steps == 0 || table_rows == 0 || weight.size[1] == 0) return;
-    const History<T> skipped{data<const UpdateRule<T>>(history), steps};
+    const History<T> skipped(history, tensors);
     if (!given(ids)) {
       const auto list_rows = [](Range rows, Index* to) {
         for (Index row = rows.begin; row < rows.end; ++row) *to++ = row;

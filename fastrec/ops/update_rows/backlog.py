@@ -14,6 +14,9 @@ from fastrec.ops.update_rows.rule import Rule, States
 # After this many steps every row catches up, and the history starts anew. That costs one pass over
 # the table, beyond arithmetic that was due anyway.
 MAX_STEPS = 1024
+# Finding and gathering one row costs about as much as a pass over this many values. A table that
+# has fewer for each row of the gradient, as linear terms may, is quicker to step at once.
+MIN_VALUES_PER_ROW = 128
 
 
 class Backlog:
@@ -33,7 +36,7 @@ class Backlog:
         self._kernels: Any = None
 
     def step(self, rows: Tensor, grad: Tensor, rule: Rule, states: States) -> None:
-        """Steps the `rows` now and the others later, or all now if no replay could be exact."""
+        """Steps the `rows` now and the others later, or all now where that is quicker or needed."""
         same_states = all(new is old for new, old in zip(states, self._states, strict=True))
         if not same_states or self._kernels is not current.kernels or self._steps == MAX_STEPS:
             self.catch_up_all()
@@ -62,10 +65,12 @@ class Backlog:
         self._steps, self._states = 0, States()
 
     def _can_defer(self, grad: Tensor, states: States) -> bool:
-        """A replay does not round to half precision between its steps."""
         weight = self._weight
+        # The choice lasts as long as the history, since leaving one costs a pass of its own.
+        if self._steps == 0 and weight.numel() < MIN_VALUES_PER_ROW * len(grad):
+            return False
         dtypes = {x.dtype for x in (weight, *states) if x is not None}
-        is_wide = dtypes <= {torch.float32, torch.float64}
+        is_wide = dtypes <= {torch.float32, torch.float64}  # A replay never rounds to 16 bits.
         return is_wide and uses_cpp(weight) and has_kernel(weight, grad)
 
     def _start_history(self, states: States) -> None:
