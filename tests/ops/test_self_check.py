@@ -251,8 +251,9 @@ def test_a_trial_waits_until_a_capture_has_ended(kernel, trials):
         optim.Adagrad,
         partial(optim.Adam, amsgrad=True),
         partial(optim.RMSprop, centered=True, momentum=0.9),
+        partial(optim.AdamW, all_rows=True),
     ],
-    ids=["adagrad", "amsgrad", "rmsprop"],
+    ids=["adagrad", "amsgrad", "rmsprop", "all rows"],
 )
 def test_a_wrong_row_update_never_touches_the_weights(make, wrong, kernel, trials):
     def train(table):

@@ -83,18 +83,18 @@ def changing_widths(op):
     return Case(op, f"{op} with the widths {WIDTHS[0]}", first, later, vectorised=True)
 
 
-def row_update(optimizer, dim, dtype):
+def row_update(optimizer, dim, dtype, all_rows=False):
     """A sparse step of one of `OPTIMIZERS`."""
 
     def call(entries=999):
         table = torch.nn.Embedding(9, dim, sparse=True, dtype=dtype)
         table(torch.randint(9, (entries,))).backward(torch.ones(entries, dim, dtype=dtype))
-        OPTIMIZERS[optimizer](table.parameters()).step()
+        OPTIMIZERS[optimizer](table.parameters(), all_rows=all_rows).step()
 
     later = tuple((f"{count} entries", partial(call, count)) for count in OTHER_BATCHES)
     return Case(
         "update_rows",
-        f"{optimizer} on rows of {dim} {dtype}",
+        f"{optimizer} on {'all ' if all_rows else ''}rows of {dim} {dtype}",
         call,
         later,
         timed=dim in (10, 16),

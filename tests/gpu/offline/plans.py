@@ -73,7 +73,7 @@ def _quick_cases():
             any_batch("pair_product", bfloat16),
             cases.short_rows("lookup_fm", 4),
             *(cases.changing_widths(op) for op in LOOKUPS),
-            cases.row_update("Adam", 16, bfloat16),
+            cases.row_update("Adam", 16, bfloat16, all_rows=True),
         ],
         "sm_90": [
             typical("fm_dense", bfloat16),  # With more stages, it leaves a WGMMA in flight.
@@ -99,7 +99,7 @@ def _basic_cases():
             yield _uniform(entry, LARGEST, dtype)
     yield _typical(ENTRIES["ipnn-squared=False"], bfloat16)  # Its gradients take the direct route.
     yield from (cases.short_rows(op, 12) for op in LOOKUPS)
-    yield cases.row_update("Adam", 16, float32)
+    yield cases.row_update("Adam", 16, float32, all_rows=True)
     yield cases.row_update("Adagrad", 12, float32)
 
 
@@ -127,4 +127,5 @@ def _further_cases():
     for optimizer, dtype in zip(
         cases.OPTIMIZERS, (float32, float16, bfloat16, float32), strict=True
     ):
-        yield cases.row_update(optimizer, 10, dtype)
+        yield cases.row_update(optimizer, 10, dtype, all_rows=True)
+    yield from (cases.row_update("Adam", dim, float32, all_rows=True) for dim in (1, 156))
