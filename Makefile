@@ -91,7 +91,7 @@ bench-report: $(INSTALLED)  ## Time the operations for this machine's page, then
 
 bench-steps: $(INSTALLED) .venv/.peers .venv/.xlearn  ## Whole steps and epochs, against all rivals
 	for script in training.steps training.pnn_libraries \
-		embeddings.table_growth training.xlearn_epochs; \
+		embeddings.table_growth embeddings.all_rows training.xlearn_epochs; \
 	do $(BIN)/python -m bench.$$script --out docs/results || exit; done
 	$(WITH_OLDER_TORCH) $(BIN)/python -m bench.embeddings.fbgemm_update --out docs/results
 	$(MAKE) results

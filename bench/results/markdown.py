@@ -87,6 +87,31 @@ def fbgemm_update(run):
     yield section(f"Look-up and Adagrad update: {run['machine']}", header, rows)
 
 
+def all_rows(run):
+    rivals = ["torch", "torch, fused"]
+    rows = [
+        [
+            "{:,} × {}".format(*x["table"]),
+            *(milliseconds(x["seconds"][name]) for name in (OURS, *rivals)),
+            *(f"{x['seconds'][name] / x['seconds'][OURS]:.1f}" for name in rivals),
+        ]
+        for x in run["rows"]
+    ]
+    header = ["", "fastrec ms", "torch ms", "fused torch ms", "× torch", "× fused torch"]
+    yield section(f"Adam with L2 decay on all rows: {run['machine']}", header, rows)
+    modes = ["touched rows", "all rows", "deferred"]
+    rows = [
+        [
+            x["model"],
+            *(milliseconds(x["seconds"][mode]) for mode in modes),
+            f"{x['seconds']['deferred'] / x['seconds']['touched rows'] - 1:+.0%}",
+        ]
+        for x in run["training"]
+    ]
+    header = ["", *(f"{mode}, ms" for mode in modes), "deferred, over touched rows"]
+    yield section(f"Its mean training step, of {run['steps']:,}", header, rows)
+
+
 def table_growth(run):
     rows = [
         [
@@ -200,6 +225,7 @@ WRITERS = {
         pnn_libraries,
         fbgemm_update,
         table_growth,
+        all_rows,
         xlearn_epochs,
         deepconn_epoch,
         end_to_end,

@@ -8,6 +8,7 @@ from unittest import mock
 
 import torch
 
+from bench.embeddings import all_rows
 from bench.gpu_workers import Failure, measure_in_turn
 from bench.operations import speedups
 from bench.results import markdown, pages
@@ -48,6 +49,14 @@ def test_saved_runs_become_pages(tmp_path, threads):
     operations, swept = pages.draw_pages(runs).values()
     assert operations.count("| fm B=32 N=26 M=16 (eager rivals only) |") == 2
     assert "| all | 2 |" in swept
+
+
+def test_the_benchmark_of_all_rows_becomes_a_page(tmp_path):
+    sizes = ("--table-rows", 2000, "--batch", 4, "--steps", 16)
+    run_script(all_rows, "fm", *sizes, "--seconds", 0, "--out", tmp_path)
+    [page] = pages.draw_pages(pages.read_runs(tmp_path)).values()
+    assert " × 156 |" in page
+    assert "| FM |" in page
 
 
 def test_a_gpus_rows_get_columns_of_their_own():
