@@ -61,7 +61,7 @@ def test_every_row_steps_as_in_torchs_dense_optimizer(backend, name, options):
     pair.assert_agrees()
 
 
-@pytest.mark.parametrize("dim", [1, 10, 16, 156, 1031])
+@pytest.mark.parametrize("dim", [1, 10, 16, 156])
 def test_tables_of_many_blocks_at_every_width(backend, dim):
     values = 1500 if backend.name == "triton" else 150_000
     table = torch.randn(values // dim + 3, dim, device=backend.device)
@@ -86,6 +86,19 @@ def test_any_dtype_and_layout(backend, layout, dtype):
     pair.step(random_grad(table, 3))
     assert error(pair.table, pair.exact) < max(torch.finfo(dtype).eps, 1e-13)
     assert torch.equal(storage[:, 4:], gaps) == (layout == "with gaps")
+
+
+def test_a_row_may_be_wider_than_a_block():
+    pair = Pair(torch.randn(35, 1031), "Adam", eps=0.01, weight_decay=0.1)
+    pair.step(random_grad(pair.table, 9))
+    pair.assert_agrees()
+
+
+def test_the_learning_rate_may_be_a_tensor(kernel):
+    table = torch.randn(9, 3, device=kernel.device)
+    pair = Pair(table, "AdamW", torch.tensor(0.25), eps=0.5, weight_decay=0.5)
+    pair.step(random_grad(table, 2))
+    pair.assert_agrees()
 
 
 def test_a_gradient_may_be_missing_empty_or_dense(kernel, no_formula):

@@ -300,9 +300,11 @@ def test_a_step_count_that_a_cuda_graph_would_freeze_is_refused(name, options, r
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("all_rows", [False, True])
 @every_kind
-def test_a_whole_step_replays_as_a_cuda_graph(name):
+def test_a_whole_step_replays_as_a_cuda_graph(name, all_rows):
     options = {"capturable": True} if name in ("Adam", "RMSprop") else {}
+    options |= {"all_rows": all_rows, "weight_decay": 0.1 * all_rows}
     model, loss = model_and_loss("cuda")
     optimizer = getattr(optim, name)(model.parameters(), 0.01, **options)
     (stream := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())

@@ -4,11 +4,8 @@ The entries are sorted by row, so that each row's entries form a segment. They a
 of equal size, so a row that fills half the batch is summed by many programs. One kernel updates
 the segments that lie within a chunk, and leaves partial sums for those at the chunk's two edges. A
 second adds those up and updates the segments that cross an edge. In a step on all rows, a third
-passes over the table and updates the rows that have no segment.
+updates the rows that have no segment.
 """
-
-import operator
-from typing import NamedTuple
 
 import torch
 import triton
@@ -19,6 +16,7 @@ from fastrec.ops._triton.launcher import launch
 from fastrec.ops._triton.range_check import check_range, range_error
 from fastrec.ops._triton.strides import batch_outermost
 from fastrec.ops._triton.tiles import block_range, block_size, cdiv, load_tile
+from fastrec.ops.update_rows.gpu_rule import apply_rule, split_rule
 from fastrec.ops.update_rows.rule import ADD, Rule, States
 from fastrec.ops.update_rows.sorting import sort_rows
 
@@ -29,82 +27,6 @@ BLOCK_VALUES = tl.constexpr(512)  # values for each program of the third: 16 byt
 
 # The kernels change nothing if they report this, so no later step needs to wait for them.
 _row_error = range_error("a sparse gradient's table has {limit} ids, got {value}", stops_step=False)
-
-
-class Hyperparameters(NamedTuple):
-    """The numbers of a `Rule`. Triton passes each member as a parameter of its own."""
-
-    lr: float
-    decay_factor: float
-    grad_sign: float
-    weight_decay: float
-    one_minus_beta1: float
-    beta2: float
-    one_minus_beta2: float
-    eps: float
-    momentum: float
-    one_minus_dampening: float
-    min_weight: float
-    min_moment: float
-
-
-_numbers_of = operator.attrgetter(*Hyperparameters._fields)
-
-
-@triton.jit
-def _load(table, offsets, mask):
-    return tl.load(table + offsets, mask, other=0.0).to(tl.float32)
-
-
-@triton.jit
-def _flush_below(threshold, values):
-    return tl.where(tl.abs(values) < threshold, 0.0, values)
-
-
-@triton.jit
-def _step(
-    grad, offsets, mask, weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer,
-    device_scalars, hyper, CENTERED: tl.constexpr, NESTEROV: tl.constexpr,
-):  # fmt: skip
-    """Applies the rule that reference.py spells out, to the weights and states at `offsets`."""
-    if device_scalars is None:
-        lr, decay_factor, eps = hyper.lr, hyper.decay_factor, hyper.eps
-    else:
-        lr, decay_factor = tl.load(device_scalars), tl.load(device_scalars + 1)
-        eps = tl.load(device_scalars + 2)
-    w = _load(weight, offsets, mask)
-    grad = tl.where(
-        hyper.weight_decay != 0,
-        hyper.grad_sign * grad + hyper.weight_decay * w,
-        hyper.grad_sign * grad,
-    )
-    step = grad
-    if exp_avg is not None:
-        avg = _load(exp_avg, offsets, mask)
-        avg += hyper.one_minus_beta1 * (grad - avg)
-        step = grad if CENTERED else avg
-    if exp_avg_sq is not None:
-        avg_sq = hyper.beta2 * _load(exp_avg_sq, offsets, mask)
-        avg_sq += hyper.one_minus_beta2 * grad * grad
-        max_sq = avg_sq
-        if max_exp_avg_sq is not None:
-            max_sq = tl.maximum(_load(max_exp_avg_sq, offsets, mask), avg_sq, tl.PropagateNan.ALL)
-        step /= tl.sqrt_rn(max_sq - avg * avg if CENTERED else max_sq) + eps
-    if momentum_buffer is not None:
-        buffer = hyper.momentum * _load(momentum_buffer, offsets, mask)
-        buffer += hyper.one_minus_dampening * step
-        step = step + hyper.momentum * buffer if NESTEROV else buffer
-    # Several threads may hold copies of a value, and all must have read it before one writes.
-    tl.debug_barrier()
-    tl.store(weight + offsets, _flush_below(hyper.min_weight, decay_factor * w - lr * step), mask)
-    if exp_avg is not None:
-        tl.store(exp_avg + offsets, _flush_below(hyper.min_moment, avg), mask)
-    if exp_avg_sq is not None:
-        tl.store(exp_avg_sq + offsets, avg_sq, mask)
-    if max_exp_avg_sq is not None:
-        tl.store(max_exp_avg_sq + offsets, max_sq, mask)
-    if momentum_buffer is not None:
-        tl.store(momentum_buffer + offsets, _flush_below(hyper.min_moment, buffer), mask)
 
 
 @triton.jit
@@ -158,7 +80,7 @@ def update_rows_within_chunks_kernel(
             check_range(errors, given, table_rows, table_rows, entry < count)
     is_complete = ends_segment & ~began_before & (entry < tl.where(rows_exist, count, 0))
     offsets = row[:, None] * STRIDES[0] + m[None, :] * STRIDES[1]
-    _step(
+    apply_rule(
         sums, offsets, is_complete[:, None] & (m < M)[None, :],
         weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
         CENTERED, NESTEROV,
@@ -190,7 +112,7 @@ def update_rows_across_chunks_kernel(
             acc += tl.load(partials + 2 * later[:, None] * M + m[None, :], mask, other=0.0)
             next_chunk += BLOCK_CHUNKS
         grad = tl.load(partials + (2 * chunk + 1) * M + m, m < M, other=0.0) + tl.sum(acc, 0)
-        _step(
+        apply_rule(
             grad, row * STRIDES[0] + m * STRIDES[1], m < M,
             weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
             CENTERED, NESTEROV,
@@ -217,22 +139,11 @@ def update_untouched_rows_kernel(
         offsets = index
     else:
         offsets = row * STRIDES[0] + index % M * STRIDES[1]
-    _step(
+    apply_rule(
         tl.zeros((BLOCK_VALUES,), tl.float32), offsets, untouched,
         weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, device_scalars, hyper,
         CENTERED, NESTEROV,
     )  # fmt: skip
-
-
-def _hyperparameters(rule: Rule, weight: Tensor) -> tuple[Tensor | None, Hyperparameters]:
-    """Returns the rule's numbers. If any that varies by step is on the device, all those are."""
-    device_scalars, varying = None, (rule.lr, rule.decay_factor, rule.eps)
-    if any(isinstance(x, Tensor) and x.device == weight.device for x in varying):
-        device_scalars = weight.new_empty(len(varying), dtype=torch.float32)
-        for place, value in zip(device_scalars, varying, strict=True):
-            place.fill_(value)
-        rule = rule._replace(lr=0.0, decay_factor=0.0, eps=0.0)
-    return device_scalars, Hyperparameters._make(map(float, _numbers_of(rule)))
 
 
 def _mark_touched(rows: Tensor, table_rows: int) -> Tensor:
@@ -262,7 +173,7 @@ def _update_sorted(
     """Launches the kernels. Given `unsorted_rows` and `errors`, they report a row out of range."""
     grad = batch_outermost(grad)
     count, dim = grad.shape
-    device_scalars, hyper = _hyperparameters(rule, weight)
+    device_scalars, hyper = split_rule(rule, weight)
     updated = [_with_strides_of(weight, state) for state in states]
     block_m, chunks = block_size(dim, 32, at_least=1), cdiv(count, CHUNK.value)
     partials = grad.new_empty(chunks, 2, dim, dtype=torch.float32)
