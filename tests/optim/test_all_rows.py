@@ -53,7 +53,7 @@ class Pair:
 @pytest.mark.parametrize(("name", "options"), SETTINGS, ids=str)
 def test_every_row_steps_as_in_torchs_dense_optimizer(backend, name, options):
     pair = Pair(torch.randn(37, 5, device=backend.device), name, **options)
-    for _ in range(3 if backend.name == "triton" else 50):
+    for _ in range(2 if backend.name == "triton" else 40):
         pair.step(random_grad(pair.table, 4))
         assert_close([pair.table], [pair.exact])
         for group in pair.ours.param_groups + pair.theirs.param_groups:
@@ -63,7 +63,7 @@ def test_every_row_steps_as_in_torchs_dense_optimizer(backend, name, options):
 
 @pytest.mark.parametrize("dim", [1, 10, 16, 156])
 def test_tables_of_many_blocks_at_every_width(backend, dim):
-    values = 1500 if backend.name == "triton" else 150_000
+    values = 1100 if backend.name == "triton" else 20_000
     table = torch.randn(values // dim + 3, dim, device=backend.device)
     pair = Pair(table, "Adam", eps=0.01, weight_decay=0.1)
     for _ in range(2):

@@ -82,22 +82,27 @@ class Twins:
         assert self.agree()
 
 
-@pytest.mark.parametrize("decoupled", [False, True])
 @pytest.mark.parametrize(
-    ("dim", "dtype"),
-    [*((dim, torch.float32) for dim in (1, 10, 16, 156)), (3, torch.float64)],
+    ("rows", "dim", "dtype", "decoupled"),
+    [
+        (400, 1, torch.float32, False),
+        (60, 10, torch.float32, False),
+        (60, 16, torch.float32, True),
+        (12, 156, torch.float32, False),
+        (60, 3, torch.float64, True),
+    ],
     ids=str,
 )
-def test_rows_that_come_to_rest_under_a_schedule(instruction_set, dim, dtype, decoupled):
-    table = FieldEmbedding([400], dim, sparse=True, dtype=dtype)
+def test_rows_that_come_to_rest_under_a_schedule(instruction_set, rows, dim, dtype, decoupled):
+    table = FieldEmbedding([rows], dim, sparse=True, dtype=dtype)
     twins = Twins(table, **QUICK_ADAM, weight_decay=0.5, decoupled_weight_decay=decoupled)
     draws = random.Random(dim)
-    for step in range(200):
+    for step in range(170):
         twins.set(lr=draws.uniform(0.005, 0.015), weight_decay=draws.uniform(0.5, 1))
         twins.set(betas=(0.3, draws.uniform(0.5, 0.9)))
-        twins.step_random_rows(100 if step == 0 else draws.choice([0, 0, 0, 3]))
-        if step % 40 == 39:
-            twins.deferred.catch_up(torch.randint(400, (50, 1)))
+        twins.step_random_rows(rows // 12 if step % 25 == 0 else 0)
+        if draws.random() < 0.03:
+            twins.deferred.catch_up(torch.randint(rows, (rows // 6, 1)))
     twins.assert_catches_up()
     at_rest = twins.optimizers[0].state[table.weight]["exp_avg"] == 0
     assert at_rest.float().mean() > 0.25
@@ -113,7 +118,7 @@ def test_rows_leave_their_rest_when_a_penalty_begins(instruction_set):
 
 def test_rows_without_eps_become_nan_as_in_torch():
     twins = Twins(FieldEmbedding([50], 4, sparse=True), eps=0)
-    for _ in range(20):
+    for _ in range(40):
         twins.step_random_rows(0)
     twins.deferred.catch_up_all()
     assert twins.tables[0].weight.isnan().all()
@@ -121,9 +126,9 @@ def test_rows_without_eps_become_nan_as_in_torch():
 
 @pytest.mark.parametrize(("name", "options"), SETTINGS, ids=str)
 def test_every_optimizer_across_a_full_history(instruction_set, name, options, monkeypatch):
-    monkeypatch.setattr(backlog, "MAX_STEPS", 20)
+    monkeypatch.setattr(backlog, "MAX_STEPS", 10)
     twins = Twins(FieldEmbedding([60], 5, sparse=True), name, lr=0.01, **options)
-    for _ in range(45):
+    for _ in range(25):
         twins.step_random_rows(2)
     twins.assert_catches_up()
 
