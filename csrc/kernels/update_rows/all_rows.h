@@ -34,7 +34,7 @@ void update_block(Range rows, const Tensors& tensors, const RowBlocks<T>& scratc
     blocks[t] = in_place ? data<T>(tensor) + rows.begin * dim : scratch.blocks[t];
     if (given(tensor) && !in_place) read(tensor, rows, {0, dim}, Block<T>{blocks[t], dim});
   }
-  apply_rule(rule, scratch.grad, blocks, values);
+  apply_rule<true>(rule, scratch.grad, blocks, values);
   for (int t = 0; t < kTensors; ++t) {
     if (!given(tensors[t]) || blocks[t] != scratch.blocks[t]) continue;
     if (is_contiguous(tensors[t])) {

@@ -23,8 +23,10 @@ template <class T>
 struct History {
   History(const View& view, const Tensors& tensors)
       : rules(data<const UpdateRule<T>>(view)), steps(view.size[0]) {
-    is_adam = count_given(tensors) == 3 && given(tensors[kExpAvg]) && given(tensors[kExpAvgSq]);
-    for (Index s = 0; s < steps; ++s) is_adam &= rules[s].centered == 0;
+    Stages stages{};
+    for (int t = 0; t < kTensors; ++t) stages.has[t] = given(tensors[t]);
+    for (Index s = 0; s < steps; ++s) stages.centered |= rules[s].centered != 0;
+    is_adam = stages.is_adam();
   }
 
   const UpdateRule<T>* rules;
@@ -95,10 +97,7 @@ FASTREC_NOINLINE void replay_adam(T* const* blocks, Index first, const UpdateRul
   for_each_vector([](Vec<T>& vector, T* place) FASTREC_INLINE { vector = load(place); });
   for (Index s = steps.begin; s < steps.end; ++s) {
     const UpdateRule<T>& rule = rules[s];
-    const Stages stages{.has = {true, true, true, false, false},
-                        .l2_penalty = rule.weight_decay != 0,
-                        .centered = false,
-                        .nesterov = false};
+    const Stages stages = adam_stages(rule);
     const Vec<T> grad = rule.grad_sign * Vec<T>{};
     unroll<vectors>([&](auto i) FASTREC_INLINE { step_vector(rule, stages, grad, values[i]); });
   }

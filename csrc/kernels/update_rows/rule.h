@@ -6,6 +6,7 @@
 #pragma once
 
 #include "simd/math.h"
+#include "simd/prefetch.h"
 
 namespace fastrec {
 namespace {
@@ -30,7 +31,21 @@ UpdateRule<T> rounded(const UpdateRule<double>& rule) {
 struct Stages {
   bool has[kTensors];
   bool l2_penalty, centered, nesterov;
+
+  // Returns whether these are the stages of Adam without AMSGrad, which get loops of their own.
+  bool is_adam() const {
+    return has[kExpAvg] && has[kExpAvgSq] && !has[kMaxExpAvgSq] && !has[kMomentumBuffer] &&
+           !centered;
+  }
 };
+
+template <class T>
+FASTREC_INLINE inline Stages adam_stages(const UpdateRule<T>& rule) {
+  return {.has = {true, true, true, false, false},
+          .l2_penalty = rule.weight_decay != 0,
+          .centered = false,
+          .nesterov = false};
+}
 
 // Updates one vector of the weight and of each state. `grad` has been multiplied by its sign.
 template <class T>
@@ -64,23 +79,32 @@ FASTREC_INLINE inline void step_vector(const UpdateRule<T>& rule, const Stages& 
 }
 
 // Updates `count` values of each block, rounded up to whole vectors. A null block is a state that
-// the optimizer does not have.
-template <class T>
+// the optimizer does not have. With `streaming`, it prefetches what follows in each block's table.
+template <bool streaming = false, class T>
 FASTREC_NOINLINE void apply_rule(const UpdateRule<T>& given_rule, const T* grad, T* const* blocks,
                                  Index count) {
+  // The divider keeps the processor from running far enough ahead to start these loads itself.
+  constexpr std::uintptr_t kBytesAhead = 2048;
   const UpdateRule<T> rule = given_rule;  // no store can change a copy, so it stays in registers
+  const auto run = [&](const Stages stages) FASTREC_INLINE {
+    for (Index i = 0; i < count; i += kLanes<T>) {
+      Vec<T> values[kTensors] = {};
+      unroll<kTensors>([&](auto t) FASTREC_INLINE {
+        if (!stages.has[t]) return;
+        values[t] = load(blocks[t] + i);
+        const auto address = reinterpret_cast<std::uintptr_t>(blocks[t] + i);
+        if (streaming) prefetch(reinterpret_cast<const void*>(address + kBytesAhead));
+      });
+      step_vector(rule, stages, rule.grad_sign * load(grad + i), values);
+      unroll<kTensors>([&](auto t) FASTREC_INLINE {
+        if (stages.has[t]) store(blocks[t] + i, values[t]);
+      });
+    }
+  };
   Stages stages{{}, rule.weight_decay != 0, rule.centered != 0, rule.nesterov != 0};
   unroll<kTensors>([&](auto t) FASTREC_INLINE { stages.has[t] = blocks[t] != nullptr; });
-  for (Index i = 0; i < count; i += kLanes<T>) {
-    Vec<T> values[kTensors] = {};
-    unroll<kTensors>([&](auto t) FASTREC_INLINE {
-      if (stages.has[t]) values[t] = load(blocks[t] + i);
-    });
-    step_vector(rule, stages, rule.grad_sign * load(grad + i), values);
-    unroll<kTensors>([&](auto t) FASTREC_INLINE {
-      if (stages.has[t]) store(blocks[t] + i, values[t]);
-    });
-  }
+  if (stages.is_adam()) return run(adam_stages(rule));
+  run(stages);
 }
 
 }  // namespace
