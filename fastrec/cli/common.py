@@ -15,7 +15,6 @@ from fastrec.data import DataError
 from fastrec.data.messages import on_command_line
 from fastrec.train import Diverged, ModelError, SettingError
 from fastrec.train.checkpoint.checkpointer import Stopped
-from fastrec.train.metrics import METRIC_TITLES
 
 
 def _check_device(device: str) -> str:
@@ -45,14 +44,6 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
     for row in rows:
         table.add_row(*row)
     console().print(table)
-
-
-def print_scores(title: str, models: dict[str, dict[str, float | None]]) -> None:
-    metrics = list(next(iter(models.values())))
-    rows = [[name, *(format_score(scores[x]) for x in metrics)] for name, scores in models.items()]
-    print_table([title, *(METRIC_TITLES[metric] for metric in metrics)], rows)
-    if any(scores.get("auc", 0) is None for scores in models.values()):
-        console(stderr=True).print("AUC needs rows of both labels, and these rows have one.")
 
 
 def format_score(score: float | None) -> str:

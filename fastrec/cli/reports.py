@@ -1,8 +1,7 @@
 """Prints a training run's report."""
 
-import statistics
-
-from fastrec.cli.common import print_scores, print_table
+from fastrec.cli.common import print_table
+from fastrec.cli.scores import print_scores
 from fastrec.data.messages import plural
 from fastrec.data.tabular.encoded import MIN_REPORTED_OVERLAP
 from fastrec.train.deepconn.scores import pool
@@ -34,21 +33,17 @@ def _print_tabular(title: str, report: Report) -> None:
         title += f", {report['settings']['product']} product"
     baseline = LINEAR_TITLES[report["task"]]
     heading = f"on the {report['scored']} rows"
-    print_scores(heading, {title: report["test"], baseline: report["baseline"]})
+    weight = report.get("weight")
+    print_scores(heading, {title: [report["test"]], baseline: [report["baseline"]]}, weight)
     repeats = report.get("repeats")
     if repeats and repeats["share"] >= MIN_REPORTED_OVERLAP and repeats["new_rows"]:
         heading = f"on the {plural(repeats['new_rows'], 'row')} that training has not seen"
-        print_scores(heading, {title: repeats["test"], baseline: repeats["baseline"]})
+        print_scores(heading, {title: [repeats["test"]], baseline: [repeats["baseline"]]}, weight)
 
 
 def _print_deepconn(title: str, report: Report) -> None:
     models = _scores_by_model(title, report)
-    rows = []
-    for name, splits in models.items():
-        errors = [split["mse"] for split in splits]
-        deviation = f" ± {statistics.stdev(errors):.4f}" if len(errors) > 1 else ""
-        rows.append([name, f"{statistics.mean(errors):.4f}{deviation}"])
-    print_table([f"on the {report['scored']} rows", "MSE"], rows)
+    print_scores(f"on the {report['scored']} rows", models)
     for side in ("user", "item"):
         rows = []
         for name, splits in models.items():

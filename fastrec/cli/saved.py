@@ -9,9 +9,10 @@ from typing import IO, Annotated, Any
 
 import typer
 
-from fastrec.cli.common import Device, Json, exit_on_user_error, print_scores, print_table
+from fastrec.cli.common import Device, Json, exit_on_user_error, print_table
 from fastrec.cli.flags import with_flags
 from fastrec.cli.progress import ConsoleWatcher
+from fastrec.cli.scores import print_scores
 from fastrec.data.io.files import find_files
 from fastrec.train import ModelError, SettingError, load
 from fastrec.train.checkpoint.output import open_output
@@ -68,18 +69,29 @@ def evaluate(
     label: Annotated[
         str | None, typer.Option(help="The label column, if it is not named as in training.")
     ] = None,
+    weight: Annotated[
+        str | None,
+        typer.Option(
+            help="The column of row weights, or '' for none. Default: the one that training used, "
+            "if these rows have it."
+        ),
+    ] = None,
     device: Device = "cpu",
     as_json: Json = False,
     **file_options: Any,
 ) -> None:
     """Score a saved model on labelled rows, beside always predicting the training mean."""
     with exit_on_user_error():
-        scores = load(folder, device, ConsoleWatcher()).evaluate(data, label, **file_options)
+        model = load(folder, device, ConsoleWatcher())
+        if weight is not None and isinstance(model, ReviewModel):
+            raise SettingError(f"the model in {folder} is {model.kind}, which takes no --weight")
+        scores = model.evaluate(data, label, weight=weight, **file_options)
     if as_json:
         print(json.dumps(scores))
     else:
         title = f"on {data[0]}" if len(data) == 1 else f"on {len(data)} files"
-        print_scores(title, {"model": scores["test"], "training mean": scores["baseline"]})
+        models = {"model": [scores["test"]], "training mean": [scores["baseline"]]}
+        print_scores(title, models, scores.get("weight"))
 
 
 def recommend(

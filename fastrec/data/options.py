@@ -35,7 +35,7 @@ class FileOptions:
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    """The label and the column types of tabular data, where they are not to be inferred."""
+    """The label, the weights and the column types of tabular data, where they are not inferred."""
 
     label: str | None = None
     positive: str | None = None  # which of two class names is the click
@@ -45,6 +45,8 @@ class ColumnOptions:
     multi: Sequence[str] = ()  # cells like Action|Comedy
     task: str | None = None  # clicks or ratings; by default, inferred from the labels
     min_count: int | None = None  # a value seen less often in training gets no id of its own
+    weight: str | None = None  # the column of row weights; "" turns off those of a saved model
+    keep_negatives: float | None = None  # the share of the negative training rows to train on
 
 
 @dataclass(frozen=True)

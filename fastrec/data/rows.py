@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fastrec.data import DataError
 from fastrec.data.utils.arrays import ceil_div
 from fastrec.data.utils.transfer import to_device
 
@@ -27,6 +28,10 @@ class RowBuffer(Protocol):
 
     @property
     def targets(self) -> Tensor: ...
+
+    @property
+    def row_weights(self) -> Tensor | None:
+        """Each row's weight in the loss and the metrics, or None if all rows count the same."""
 
     def __len__(self) -> int: ...
 
@@ -58,6 +63,7 @@ class Rows:
     targets: Tensor
     # The fields' widths, where they are not the model's own.
     widths: Sequence[int] | None = dataclasses.field(default=None, kw_only=True)
+    row_weights = None
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -81,6 +87,57 @@ class Rows:
     def to(self, device: torch.device) -> "Rows":
         *inputs, targets = to_device([*self.inputs, self.targets], device)
         return dataclasses.replace(self, inputs=tuple(inputs), targets=targets)
+
+
+@dataclass(frozen=True)
+class WeightedRows:
+    """A `RowSource` whose rows have weights. Their mean is 1, and they are held in memory."""
+
+    rows: RowSource
+    row_weights: Tensor
+
+    @property
+    def width(self) -> int:
+        return self.rows.width
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, index: np.ndarray) -> RowBuffer:
+        return _WeightedBuffer(self.rows.take(index), self.row_weights[index])
+
+
+@dataclass(frozen=True)
+class _WeightedBuffer:
+    buffer: RowBuffer
+    row_weights: Tensor
+
+    @property
+    def targets(self) -> Tensor:
+        return self.buffer.targets
+
+    def __len__(self) -> int:
+        return len(self.buffer)
+
+    def to(self, device: torch.device) -> RowBuffer:
+        [row_weights] = to_device([self.row_weights], device)
+        return _WeightedBuffer(self.buffer.to(device), row_weights)
+
+    def call_model(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
+        return self.buffer.call_model(model, index, device)
+
+
+def with_weights(rows: RowSource, weights: np.ndarray | None, description: str) -> RowSource:
+    """Gives the rows these weights, if there are any. `description` names the rows in an error.
+
+    The weights are divided by their mean, so that their unit does not change what is learned.
+    """
+    if weights is None or not len(rows):
+        return rows
+    if not weights.any():
+        raise DataError(f"{description}: every weight is 0")
+    scaled = (weights / weights.mean(dtype=np.float64)).astype(np.float32)
+    return WeightedRows(rows, torch.from_numpy(scaled))
 
 
 def iter_buffers(

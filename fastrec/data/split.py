@@ -1,5 +1,6 @@
 """Assigns rows to the training, validation and test splits."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -10,6 +11,8 @@ from fastrec.data.options import SplitOptions
 from fastrec.data.utils.arrays import ceil_div
 
 TRAINING, VALIDATION, TEST = SPLITS = range(3)
+SPLIT_NAMES = "training", "validation", "test"
+DROPPED = len(SPLITS)  # marks a training row that down-sampling has left out
 # A dataset with fewer rows is too small to validate on, or to judge a column or the labels by.
 SMALL_DATASET_ROWS = 50
 SHUFFLE_ROWS = 1 << 20  # rows that are shuffled at a time, which bounds the memory
@@ -77,6 +80,16 @@ def _hold_out_at_random(
         validation_count = round((len(block) - test_count) * validation_share)
         block[order[:validation_count]] = VALIDATION
         block[order[validation_count : validation_count + test_count]] = TEST
+
+
+def drop_negatives(splits: np.ndarray, targets: np.ndarray, kept_share: float, seed: int) -> None:
+    """Marks random negative training rows as DROPPED, in place, so that this share of them stay."""
+    generator = np.random.default_rng([seed, DROPPED])  # a stream that the split does not use
+    for start in range(0, len(splits), SHUFFLE_ROWS):
+        rows = slice(start, start + SHUFFLE_ROWS)
+        negatives = start + np.flatnonzero((splits[rows] == TRAINING) & (targets[rows] == 0))
+        kept_count = math.ceil(len(negatives) * kept_share)
+        splits[generator.permutation(negatives)[kept_count:]] = DROPPED
 
 
 def _assign_by_time(

@@ -1,5 +1,6 @@
-"""Factorization machines. Each takes ids `[B, N]` and optional values to logits or ratings `[B]`.
+"""Factorization machines, their linear part alone, and the networks that build on them.
 
+Each takes ids `[B, N]` and optional values to logits or ratings `[B]`.
 `sizes`, `widths`, `mode`, `sparse` and the values are those of `nn.FieldEmbedding`.
 `initial_bias` is the initial value of w₀.
 """
@@ -21,6 +22,40 @@ class _Weights(FieldEmbedding):
     """The linear term's table, with one weight for each id."""
 
     INITIAL_STD = 0.0
+
+
+class LR(nn.Module):
+    """w₀ + Σ wₑ xₑ: logistic regression under the log loss, or linear regression under the MSE.
+
+    >>> LR([3, 5], initial_bias=-2)(torch.tensor([[2, 4]])).tolist()
+    [-2.0]
+    """
+
+    def __init__(
+        self,
+        sizes: Iterable[int],
+        *,
+        initial_bias: float = 0.0,
+        widths: Iterable[int] | None = None,
+        mode: str = "sum",
+        sparse: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        like: dict[str, Any] = {"device": device, "dtype": dtype}
+        self.linear = _Weights(sizes, 1, widths=widths, mode=mode, sparse=sparse, **like)
+        self.initial_bias = float(initial_bias)
+        self.bias = nn.Parameter(torch.full((1,), self.initial_bias, **like))
+
+    def reset_parameters(self) -> None:
+        reset_children(self)
+        nn.init.constant_(self.bias, self.initial_bias)
+
+    def forward(
+        self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
+    ) -> Tensor:
+        return self.linear(ids, values, widths).sum((1, 2)) + self.bias
 
 
 class FM(nn.Module):
@@ -141,3 +176,61 @@ class DeepFM(FM):
         f = self.embedding(ids, values, widths)
         shallow = self.bias + self.linear(ids, values, widths).sum((1, 2)) + ops.fm(f)
         return shallow + self.mlp(f.flatten(1)).squeeze(1)
+
+
+class FNN(nn.Module):
+    """An `MLP` over embeddings that start as those of a trained FM (Zhang, Du and Wang 2016).
+
+    An id's embedding is its weight wₑ and its vector vₑ, and so has `1 + dim` elements. Until
+    `load_fm` has set them they are random. The hidden layers use ReLU, where the paper has tanh.
+
+    >>> model = FNN([3, 5], dim=4, hidden=[16, 8])
+    >>> model.load_fm(FM([3, 5], dim=4))
+    >>> model(torch.tensor([[2, 4]])).shape
+    torch.Size([1])
+    """
+
+    def __init__(
+        self,
+        sizes: Iterable[int],
+        dim: int,
+        hidden: Iterable[int],
+        *,
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        initial_bias: float = 0.0,
+        widths: Iterable[int] | None = None,
+        mode: str = "sum",
+        sparse: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        like: dict[str, Any] = {"device": device, "dtype": dtype}
+        self.dim = size(self, "dim", dim)
+        self.embedding = FieldEmbedding(
+            sizes, 1 + self.dim, widths=widths, mode=mode, sparse=sparse, **like
+        )
+        inputs = len(self.embedding.sizes) * self.embedding.dim
+        self.mlp = MLP(inputs, hidden, 1, dropout=dropout, batch_norm=batch_norm, **like)
+        self.mlp.layers[-1].register_parameter("bias", None)  # The model has w₀ already.
+        self.initial_bias = float(initial_bias)
+        self.bias = nn.Parameter(torch.full((1,), self.initial_bias, **like))
+
+    def reset_parameters(self) -> None:
+        reset_children(self)
+        nn.init.constant_(self.bias, self.initial_bias)
+
+    @torch.no_grad()
+    def load_fm(self, fm: FM) -> None:
+        """Sets the embeddings to the weights and vectors of an FM of the same `sizes` and `dim`."""
+        found, expected = (fm.embedding.sizes, fm.embedding.dim), (self.embedding.sizes, self.dim)
+        if found != expected:
+            raise ValueError(f"FNN: the FM's sizes and dim are {found}; expected {expected}")
+        self.embedding.weight[:, :1] = fm.linear.weight
+        self.embedding.weight[:, 1:] = fm.embedding.weight
+
+    def forward(
+        self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
+    ) -> Tensor:
+        return self.bias + self.mlp(self.embedding(ids, values, widths).flatten(1)).squeeze(1)

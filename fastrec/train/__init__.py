@@ -7,6 +7,7 @@ Start with `api.train`, which drives a run from the data to the report. It relie
     config              a run's options and checkpoint, under the rules on resuming
     task                what a family of models must provide; tabular/ and deepconn/ provide it
     loop                the training loop, with its callbacks, objective, metrics and EMA
+    pretraining         a model that starts from another's weights, as FNN from an FM's
     distributed         data-parallel training under torchrun
     checkpoint/         the saved model's folder
 """

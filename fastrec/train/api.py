@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+from torch import nn
+
 from fastrec import backend
 from fastrec.data.messages import spell_option
 from fastrec.train import checkpoint as checkpoints
+from fastrec.train import pretraining
 from fastrec.train.callbacks import Watcher
 from fastrec.train.checkpoint import ModelError, Writer, state
 from fastrec.train.checkpoint.checkpointer import Checkpointer, locked_writer
@@ -59,7 +62,7 @@ def train(
     spec = find_model(model)
     given = parse_options(model, spec.options, {"validation": validation, "test": test, **options})
     if data is None:
-        _refuse_data_options(spec, given)
+        refuse_data_options(spec, given)
     run = from_options(RunOptions, given)
     device = find_device(run.device)
     group = ProcessGroup.join(device)
@@ -72,29 +75,14 @@ def train(
         _say(watcher, notes_on_unused_options(config, given))
 
         # Load: read, split and encode the data. For tabular data, see `data.tabular.prepare`.
-        config, trials = _load_data(spec.task, Sources(data, validation, test), config, group)
+        config, trials = load_data(spec.task, Sources(data, validation, test), config, group)
         first_model, reports = None, []
         for trial in trials:
             _say(watcher, trial.introduction)
-            if not len(trial.splits.validation):
-                config = default_to_one_epoch(config)
-
-            # Build
-            trainer = dataclasses.replace(
-                trial.build(config),
-                seed=trial.seed,
-                bfloat16=config.options["bfloat16"],
-                group=group,
-            )
-            _restore(trainer, trial, config, watcher)
-
-            # Fit
-            _fit(trainer, trial, config, watcher, writer, spec.title)
-
-            # Evaluate
+            trainer = fit_trial(trial, config, group, watcher, writer)
             evaluation = trial.evaluate(trainer, config)
             _say(watcher, evaluation.notes)
-            reports.append(_report(trainer, trial, config, evaluation))
+            reports.append(trial_report(trainer, trial, config, evaluation))
             if first_model is None:
                 first_model = evaluation.model
     return Result(first_model, spec.task.merge_reports(reports))
@@ -108,6 +96,10 @@ def load(path: StrPath, device: str = "cpu", watcher: Watcher | None = None) -> 
     target, watcher = find_device(device), watcher or Watcher()
     checkpoint = checkpoints.read(Path(path), skip=("latest", "optimizer"))
     with checkpoint.reporting_damage():
+        if pretraining.is_pretraining(checkpoint):
+            checkpoint = pretraining.first_model(checkpoint)
+            title = MODELS[checkpoint.config["model"]].title
+            watcher.say(f"{path} holds only the {title} that its model is to start from")
         spec, finished = MODELS[checkpoint.config["model"]], checkpoint.config["finished"]
     if not finished:
         watcher.say(f"{path}: its training has not finished; these are its best weights so far")
@@ -115,7 +107,7 @@ def load(path: StrPath, device: str = "cpu", watcher: Watcher | None = None) -> 
         return spec.task.load(checkpoint, target, watcher)
 
 
-def _refuse_data_options(spec: ModelSpec, given: Mapping[str, Any]) -> None:
+def refuse_data_options(spec: ModelSpec, given: Mapping[str, Any]) -> None:
     for option in spec.options:
         if option.needs_data and option.name in given:
             raise SettingError(f"{spell_option(option.name)} needs DATA to train on")
@@ -126,7 +118,7 @@ def _say(watcher: Watcher, lines: Iterable[str]) -> None:
         watcher.say(line)
 
 
-def _load_data(
+def load_data(
     task: Task[Any], sources: Sources, config: RunConfig, group: ProcessGroup
 ) -> tuple[RunConfig, Iterable[Trial]]:
     """Reads the data, checks it against the checkpoint and the other processes, and encodes it.
@@ -139,6 +131,65 @@ def _load_data(
     if not group.all_equal((config.fingerprint, config.options, progress)):
         raise ModelError("the processes differ in their data, options or saved model")
     return config, task.prepare_trials(inputs, config)
+
+
+def fit_trial(
+    trial: Trial,
+    config: RunConfig,
+    group: ProcessGroup,
+    watcher: Watcher,
+    writer: Writer | None = None,
+) -> Trainer:
+    """Builds the trial's model, restores or pre-trains its weights, and fits it."""
+    spec, first_model = MODELS[config.model], None
+    if not len(trial.splits.validation):
+        config = default_to_one_epoch(config)
+    if spec.pretraining and (
+        not config.checkpoint or pretraining.is_pretraining(config.checkpoint)
+    ):
+        first_model = _pretrain(spec.pretraining, trial, config, group, watcher, writer)
+        watcher.say(f"training the {spec.title}")
+    trainer = _build(trial, config, group)
+    if spec.pretraining and first_model is not None:
+        spec.pretraining.transfer(trainer.model, first_model)
+        trainer.ema.reset()
+        del first_model  # frees its weights
+    else:
+        _restore(trainer, trial, config, watcher)
+    _fit(trainer, trial, config, watcher, writer, spec.title)
+    return trainer
+
+
+def _pretrain(
+    plan: pretraining.Pretraining,
+    trial: Trial,
+    config: RunConfig,
+    group: ProcessGroup,
+    watcher: Watcher,
+    writer: Writer | None,
+) -> nn.Module:
+    """Trains the model that the trial's own is to start from, on the same rows."""
+    spec = MODELS[plan.model]
+    if config.warm_starts:
+        raise ModelError(
+            f"the run in {config.run.start} has trained only the {spec.title} that its model is "
+            f"to start from; finish it with {spell_option('resume', True)} first"
+        )
+    watcher.say(f"training the {spec.title} that the {MODELS[config.model].title} starts from")
+    first = plan.config(config, spec.options)
+    if not len(trial.splits.validation):
+        first = default_to_one_epoch(first)
+    trial = spec.task.reuse(trial, first)
+    trainer = _build(trial, first, group)
+    _restore(trainer, trial, first, watcher)
+    _fit(trainer, trial, config, watcher, writer, spec.title, first)
+    trainer.optimizer.zero_grad()
+    return trainer.model
+
+
+def _build(trial: Trial, config: RunConfig, group: ProcessGroup) -> Trainer:
+    bfloat16 = config.options["bfloat16"]
+    return dataclasses.replace(trial.build(config), seed=trial.seed, bfloat16=bfloat16, group=group)
 
 
 def _restore(trainer: Trainer, trial: Trial, config: RunConfig, watcher: Watcher) -> None:
@@ -163,19 +214,28 @@ def _fit(
     watcher: Watcher,
     writer: Writer | None,
     title: str,
+    first: RunConfig | None = None,
 ) -> None:
-    """Runs the training loop, with checkpoints if the run has a folder."""
+    """Runs the training loop, with checkpoints if the run has a folder.
+
+    During pre-training, `first` is the configuration of the model that is being trained.
+    """
     splits = trial.splits
     if config.run.out is None:
         trainer.fit(splits.train, splits.validation, watcher)
         return
-    checkpointer = Checkpointer(writer, config, trial.checkpoint_contents(), title)
+    contents = trial.checkpoint_contents()
+    if first:
+        contents = pretraining.marked_as_pretraining(contents, first)
+    checkpointer = Checkpointer(writer, config, contents, title)
     with checkpointer.handling_signals():
         trainer.fit(splits.train, splits.validation, watcher, checkpointer)
     checkpointer.write_history(trainer.progress, with_curve=True)
 
 
-def _report(trainer: Trainer, trial: Trial, config: RunConfig, evaluation: Evaluation) -> Report:
+def trial_report(
+    trainer: Trainer, trial: Trial, config: RunConfig, evaluation: Evaluation
+) -> Report:
     splits = trial.splits
     # Timings are left out, so that the same command gives the same report.
     history = [

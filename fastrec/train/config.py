@@ -53,6 +53,11 @@ class RunConfig:
         out, start = self.run.out, self.run.start
         return bool(out and start and Path(start).resolve() == Path(out).resolve())
 
+    @property
+    def split_seed(self) -> int:
+        """The seed that decides which rows each split has."""
+        return self.options.get("split_seed", self.options["seed"])
+
     def names(self, *scopes: Scope) -> set[str]:
         """Returns the names of the options that have one of these scopes."""
         return {option.name for option in self.declared if option.scope in scopes}

@@ -21,8 +21,8 @@ def device_of(model: nn.Module) -> torch.device:
 @torch.no_grad()
 def outputs_and_targets(
     model: nn.Module, rows: RowSource, mask: np.ndarray | None = None
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yields the outputs and targets of all rows, or those in `mask`, a buffer at a time.
+) -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
+    """Yields the outputs, targets and weights of all rows, or those in `mask`, a buffer at a time.
 
     The model is put in evaluation mode. An id out of range raises before its buffer is yielded.
     """
@@ -34,12 +34,12 @@ def outputs_and_targets(
         batches = (slice(start, start + size) for start in range(0, len(buffer), size))
         outputs = torch.cat([on_device.call_model(model, batch, device) for batch in batches])
         raise_deferred_errors()
-        yield outputs.cpu(), buffer.targets
+        yield outputs.cpu(), buffer.targets, buffer.row_weights
 
 
 def predict(model: nn.Module, rows: RowSource) -> Tensor:
     """Returns the model's outputs for all rows."""
-    pieces = [outputs for outputs, _ in outputs_and_targets(model, rows)]
+    pieces = [outputs for outputs, *_ in outputs_and_targets(model, rows)]
     return torch.cat(pieces) if pieces else torch.zeros(0)
 
 

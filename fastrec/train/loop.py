@@ -165,7 +165,8 @@ class Trainer:
             else contextlib.nullcontext()
         ):
             outputs = buffer.call_model(module, shard, self.device)
-        loss = self.objective.loss(outputs.float(), buffer.targets[shard])
+        weights = None if buffer.row_weights is None else buffer.row_weights[shard]
+        loss = self.objective.loss(outputs.float(), buffer.targets[shard], weights)
         if loss_weight != 1:
             loss = loss * loss_weight
         self.optimizer.zero_grad()
@@ -206,7 +207,7 @@ class Trainer:
         record = {
             "epoch": progress.epoch,
             f"training_{metric}": progress.loss * self.objective.metric_scale / progress.done,
-            **{f"validation_{name}": value for name, value in scores.items()},
+            **{f"validation_{name}": scores[name] for name in self.objective.history_metrics},
             "seconds": round(progress.seconds, 3),
         }
         progress.history.append(record)

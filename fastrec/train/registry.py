@@ -16,6 +16,7 @@ from fastrec import models
 from fastrec.data.options import DateOrder, DecimalMark
 from fastrec.train.deepconn.task import DeepConnTask
 from fastrec.train.options import Option, SettingError, StrPath, When, Widths, setting
+from fastrec.train.pretraining import Pretraining
 from fastrec.train.settings import (
     COMMON_OPTIONS,
     EMBEDDING_SIZE,
@@ -38,6 +39,7 @@ class ModelSpec:
     title: str  # in tables of scores and on the learning curve
     summary: str  # in --help
     task: Task[Any]
+    pretraining: Pretraining | None = None
 
     @property
     def options(self) -> tuple[Option, ...]:
@@ -81,6 +83,11 @@ MODELS: dict[str, ModelSpec] = {
         "Predict clicks or ratings with a product-based neural network.",
         TabularTask(models.PNN, PnnSettings),
     ),
+    "lr": ModelSpec(
+        "LR",
+        "Predict clicks with logistic regression, or ratings with linear regression.",
+        TabularTask(models.LR, TabularSettings),
+    ),
     "fm": ModelSpec(
         "FM",
         "Predict clicks or ratings with a factorization machine.",
@@ -95,6 +102,13 @@ MODELS: dict[str, ModelSpec] = {
         "DeepFM",
         "Predict clicks or ratings with a factorization machine and an MLP.",
         TabularTask(models.DeepFM, DeepFmSettings),
+    ),
+    "fnn": ModelSpec(
+        "FNN",
+        "Predict clicks or ratings with an MLP on embeddings that start from a factorization "
+        "machine's. That is trained first, with --dim and otherwise its own defaults.",
+        TabularTask(models.FNN, DeepFmSettings),
+        Pretraining("fm", shared=("dim",), transfer=models.FNN.load_fm),
     ),
     "deepconn": ModelSpec(
         "DeepCoNN",
@@ -128,6 +142,7 @@ class TrainOptions(TypedDict, total=False):
     time: str | None
     test_share: float | None
     validation_share: float | None
+    split_seed: int | None
     # Tabular data
     label: str | int | None
     positive: str | int | None
@@ -137,6 +152,8 @@ class TrainOptions(TypedDict, total=False):
     categorical: str | Sequence[str] | None
     multi: str | Sequence[str] | None
     min_count: int | None
+    weight: str | int | None
+    keep_negatives: float | None
     # Reviews
     user: str | None
     item: str | None

@@ -25,6 +25,7 @@ from fastrec.train.options import (
 )
 
 COUNT = (1, 2**31)
+SEED = (0, 2**31)
 LAYER_WIDTH = (1, 2**16)
 EMBEDDING_SIZE = (1, 4096)
 NON_NEGATIVE = (0, math.inf)
@@ -249,7 +250,17 @@ COMMON_OPTIONS = (
         default=0,
         group="Training",
         scope=Scope.DATASET,
-        range=(0, 2**31),
+        range=SEED,
+    ),
+    Option(
+        "split_seed",
+        int,
+        "Random seed for the split and for down-sampling alone, to train several seeds on the "
+        "same rows.",
+        automatic="--seed",
+        group="Data",
+        scope=Scope.DATASET,
+        range=SEED,
     ),
     Option(
         "bfloat16",

@@ -22,7 +22,6 @@ from fastrec.train.checkpoint.checkpointer import TaskContents
 from fastrec.train.checkpoint.state import RowMap
 from fastrec.train.config import RunConfig
 from fastrec.train.loop import Tensors, Trainer
-from fastrec.train.metrics import Scores
 from fastrec.train.options import Option
 
 Report = dict[str, Any]  # what --json prints
@@ -84,9 +83,7 @@ class TrainedModel(Protocol):
 
     def stream(self, data: Any, **options: Any) -> Iterator[np.ndarray]: ...
 
-    def evaluate(
-        self, data: Any, label: str | None = None, **options: Any
-    ) -> dict[str, Scores]: ...
+    def evaluate(self, data: Any, label: str | None = None, **options: Any) -> dict[str, Any]: ...
 
 
 class Evaluation(NamedTuple):
@@ -136,6 +133,12 @@ class Task[Inputs](Protocol):
 
     def prepare_trials(self, inputs: Inputs, config: RunConfig) -> Iterable[Trial]:
         """Splits and encodes the data. The first trial's model is the run's result."""
+
+    def reuse(self, trial: Trial, config: RunConfig) -> Trial:
+        """Returns the trial that `config` asks for, on the rows that `trial` has encoded.
+
+        `trial` is of a task of this class, and its run had the same data options and split seed.
+        """
 
     def merge_reports(self, reports: Sequence[Report]) -> Report:
         """Makes the run's report from those of its trials."""

@@ -30,6 +30,12 @@ def shop(count=600, seed=0, users=("007", "7", "12e3", "12000", "Zoë, M.")):
     return rows
 
 
+def weighted(count=600, seed=0):
+    """Returns the columns of `shop`, and uneven row weights as the column `w`."""
+    weights = np.random.default_rng(seed).choice([0, 0.5, 1, 7], count)
+    return columns(shop(count, seed)) | {"w": weights}
+
+
 def text_of(rows, **dialect):
     """Formats records as CSV."""
     out = io.StringIO()

@@ -14,6 +14,8 @@ BUILDERS = {
     "FM": models.FM,
     "FFM": models.FFM,
     "DeepFM": partial(models.DeepFM, hidden=[8]),
+    "FNN": partial(models.FNN, hidden=[8]),
+    "LR": lambda sizes, _, **options: models.LR(sizes, **options),
     "PNN": partial(models.PNN, hidden=[8]),
 }
 SIZES = [4, 7]

@@ -37,6 +37,12 @@ def without_learning_curve():
     return mock.patch("fastrec.train.checkpoint.history.learning_curve", return_value=None)
 
 
+def without_baseline():
+    """Skips fitting the linear baseline, which takes longer than a small run. It has no scores."""
+    fit = mock.Mock(**{"return_value.scores.return_value": {}})
+    return mock.patch("fastrec.train.tabular.task.fit_linear", fit)
+
+
 def tensors(path):
     """Every saved tensor."""
     files = checkpoint.read(path).files

@@ -10,6 +10,7 @@ from fastrec.train import train
 from tests.train.runs import small
 
 DEFAULTS = {
+    "lr": (models.LR, {}),
     "fm": (models.FM, {"dim": 16}),
     "ffm": (models.FFM, {"dim": 4}),
     "deepfm": (models.DeepFM, {"dim": 16, "hidden": [128, 128], "dropout": 0.3}),

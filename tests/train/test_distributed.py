@@ -14,7 +14,7 @@ import torch
 from fastrec.train import Watcher, load, train
 from fastrec.train.checkpoint.checkpointer import Stopped
 from fastrec.train.distributed import ProcessGroup
-from tests.data.datasets import save, shop, uneven_rows
+from tests.data.datasets import save, shop, uneven_rows, weighted
 from tests.train.runs import TABULAR_MODELS, CtrlC, assert_same, small, without_learning_curve
 
 # Of 432 rows, or 320 reviews, the last batch has 57 or 20 rows; and then one, for two processes.
@@ -22,6 +22,10 @@ RUNS = {kind: (kind, {"batch_size": 75}) for kind in [*TABULAR_MODELS, "deepconn
 RUNS["word vectors"] = "deepconn", {"batch_size": 75, "train_vectors": True}
 RUNS["one row"] = "pnn", {"batch_size": 431}
 RUNS["ragged lists"] = "deepfm", {"batch_size": 75, "data": uneven_rows()}
+RUNS["weights"] = (
+    "fnn",
+    {"batch_size": 75, "data": weighted(), "weight": "w", "keep_negatives": 0.5},
+)
 
 
 def train_all(folder):

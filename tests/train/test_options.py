@@ -14,7 +14,7 @@ from fastrec.train.registry import MODELS, TrainOptions
 from fastrec.train.settings import COMMON_OPTIONS, FILE_OPTIONS, SPLIT_OPTIONS
 from fastrec.train.tabular.options import COLUMN_OPTIONS
 from tests.cli.test_commands import run
-from tests.train.runs import Notes, small, without_learning_curve
+from tests.train.runs import Notes, small, without_baseline, without_learning_curve
 
 EVERY_OPTION = [option for spec in MODELS.values() for option in spec.options]
 
@@ -68,6 +68,7 @@ def test_the_options_of_other_models_are_refused(model):
 @pytest.mark.parametrize("model", MODELS)
 def test_options_that_describe_data_are_refused_without_any(model):
     values = {"encoding": "utf-8", "min_count": 1, "test_share": 0.1, "validation_share": 0.1}
+    values["keep_negatives"] = 0.5
     describing = fields(FileOptions, ColumnOptions, ReviewColumns) | {
         "time",
         "test",
@@ -98,6 +99,7 @@ def another_value(option, value):
 
 
 @pytest.mark.parametrize("model", MODELS)
+@without_baseline()
 def test_every_setting_changes_the_scores(model):
     options = small(model) | {"epochs": 1}
     usual = train(model, **options).report
@@ -112,6 +114,7 @@ def test_every_setting_changes_the_scores(model):
 
 
 @pytest.mark.parametrize("model", MODELS)
+@without_baseline()
 def test_patience_decides_when_training_stops(model):
     options = small(model) | {"learning_rate": 0, "epochs": 9}
     for patience in (1, 2):

@@ -1,6 +1,7 @@
 """Saved models: what they predict, and what is refused."""
 
 import csv
+import itertools
 import json
 import resource
 import shutil
@@ -115,7 +116,7 @@ def test_auc_with_ties_and_with_more_scores_than_bins():
     labels = (torch.randn(20_000) < scores).float()
 
     def auc(found):
-        batches = zip(found.split(999), labels.split(999), strict=True)
+        batches = zip(found.split(999), labels.split(999), itertools.repeat(None))
         return LogLoss().scores(batches)["auc"]
 
     assert auc(scores.round()) == pytest.approx(roc_auc_score(labels, scores.round()), abs=1e-12)

@@ -6,6 +6,6 @@
 1. `lists`, which splits cells like `Action|Comedy` into entries;
 2. `numbers`, `times` or `categories`, which give each text its value and a canonical spelling.
 
-`labels` parses the label column into targets, and `row_times` the column to split by. `sample`
-draws the sample from which rules are inferred.
+`labels` parses the label column into targets, `weights` the column of row weights, and `row_times`
+the column to split by. `sample` draws the sample from which rules are inferred.
 """

@@ -40,3 +40,11 @@ class Label:
     spread: float = 1.0  # the standard deviation
     classes: list[str] | None = None  # the negative and positive class, if they have unusual names
     reading: ParseRules = field(default_factory=lambda: ParseRules("numbers", decimal="."))
+
+
+@dataclass(frozen=True)
+class WeightColumn:
+    """The column that holds each row's weight, and how it is parsed."""
+
+    column: str
+    reading: ParseRules = field(default_factory=lambda: ParseRules("numbers", decimal="."))

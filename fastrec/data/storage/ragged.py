@@ -36,6 +36,7 @@ class RaggedRows:
     longest: np.ndarray  # the length of each row's longest list
     targets: Tensor
     widths: np.ndarray  # for each field, its longest list in any row
+    row_weights = None
 
     def __len__(self) -> int:
         return len(self.targets)

@@ -44,6 +44,8 @@ class EncodedData:
     oov_rates: dict[str, float] = field(default_factory=dict)
     # By held-out split, "validation" or "test", a function that computes its overlap.
     overlap_finders: dict[str, Callable[[], Overlap]] = field(default_factory=dict)
+    # The share of the negative training rows, by weight, that down-sampling has left in `train`.
+    negative_share: float = 1.0
 
     @property
     def sizes(self) -> list[int]:

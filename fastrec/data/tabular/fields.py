@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastrec.data.parsing.rules import Label, ParseRules
+from fastrec.data.parsing.rules import Label, ParseRules, WeightColumn
 from fastrec.data.utils.arrays import from_buffers
 
 # A value that occurs just once in training also maps to the out-of-vocabulary id. That id's
@@ -134,6 +134,7 @@ class FeatureEncoding:
     matrix_width: int | None = None  # the number of columns of a sparse training matrix
     empty_columns: list[str] = field(default_factory=list)  # left out, as they had no values
     nested_as_text: bool = False  # see `io.typed.CellConverter`
+    weight: WeightColumn | None = None  # of the training rows; scoring does not need it
 
     @property
     def sizes(self) -> list[int]:
@@ -172,7 +173,10 @@ class FeatureEncoding:
                 arrays[f"{number}.scales"] = scales
             field_configs.append(config | {"reading": vars(field_.reading)})
         nested = {"label": dataclasses.asdict(self.label), "fields": field_configs}
-        return vars(self) | nested, arrays
+        config = {name: value for name, value in vars(self).items() if name != "weight"} | nested
+        if self.weight:
+            config["weight"] = dataclasses.asdict(self.weight)
+        return config, arrays
 
     @classmethod
     def restored(cls, config: dict[str, Any], arrays: dict[str, np.ndarray]) -> "FeatureEncoding":
@@ -189,4 +193,6 @@ class FeatureEncoding:
             scales = arrays.get(f"{number}.scales")
             fields.append(Field(**with_rules(settings), vocabulary=vocabulary, scales=scales))
         nested: dict[str, Any] = {"label": Label(**with_rules(config["label"])), "fields": fields}
+        if "weight" in config:
+            nested["weight"] = WeightColumn(**with_rules(config["weight"]))
         return cls(**config | nested)

@@ -5,11 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastrec.data.io.cells import column_key
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.options import ColumnOptions, FileOptions, SplitOptions
+from fastrec.data.parsing.weights import find_weight_column, parse_weights
+from fastrec.data.rows import RowSource, with_weights
+from fastrec.data.split import SPLIT_NAMES
 from fastrec.data.tabular import encode, read, report, schema, vocabulary
 from fastrec.data.tabular.encoded import EncodedData
 from fastrec.data.tabular.fields import FeatureEncoding
+from fastrec.data.tabular.labelled import LabelledData
 from fastrec.data.tabular.read import read_datasets
 
 __all__ = ["RowsToScore", "prepare", "read_datasets", "rows_to_score"]
@@ -33,7 +38,7 @@ def prepare(
     If the run `resumes`, they have done so already. A run that `is_update` continues a model's
     training on new data, and by default holds out no rows for a test.
     """
-    # 1. Read: the targets, and each row's split.
+    # 1. Read: each row's target, weight and split.
     data = read.label_and_split(
         datasets, options, split, seed, saved_encoding, is_update=is_update, resumes=resumes
     )
@@ -55,21 +60,51 @@ def prepare(
     encoding, encoded = encode.encode_splits(data, encoding)
 
     # 5. Batches: the training loop draws them from these rows with `data.rows.iter_buffers`.
-    return report.summarise(data, encoding, encoded, previous_ids, is_new=saved_encoding is None)
+    rows = [_weighted_split(data, number, split.rows) for number, split in enumerate(encoded)]
+    is_new = saved_encoding is None
+    return report.summarise(data, encoding, encoded, previous_ids, rows, is_new)
+
+
+def _weighted_split(data: LabelledData, split: int, rows: RowSource) -> RowSource:
+    """Gives one split's rows their weights, if they have any."""
+    if split in data.held_out:
+        dataset = data.held_out[split]
+        return with_weights(rows, parse_weights(dataset, data.weight), dataset.name)
+    weights = None if data.row_weights is None else data.row_weights[data.splits == split]
+    return with_weights(rows, weights, f"the {SPLIT_NAMES[split]} rows of {data.dataset.name}")
 
 
 class RowsToScore(NamedTuple):
     rows: encode.StoredRows
     oov_rates: dict[str, float]  # by column, where the out-of-vocabulary rate is high
     notes: list[str]
+    weighted_rows: RowSource  # `rows` with their weights, if they have any
+    weight: str | None  # the name of the column that those weights are from
 
 
 def rows_to_score(
-    data: Any, files: FileOptions, encoding: FeatureEncoding, label: str | None
+    data: Any,
+    files: FileOptions,
+    encoding: FeatureEncoding,
+    label: str | None,
+    weight: str | None = None,
 ) -> RowsToScore:
-    """Reads and encodes data by a trained model's encoding. Without a `label`, targets are 0."""
-    dataset, targets = read.read_for_scoring(data, files, encoding, label)
+    """Reads and encodes data by a trained model's encoding. Without a `label`, targets are 0.
+
+    Labelled rows are weighted by the column `weight`, and not at all if that is "". By default they
+    are weighted by the column that training used, if they have it.
+    """
+    column = encoding.weight if label is not None and weight is None else None
+    name = column.column if column else weight
+    dataset, targets = read.read_for_scoring(data, files, encoding, label, name)
+    if weight and label is not None:
+        column = find_weight_column(dataset, weight, column_key(label), encoding.weight)
+    weights = parse_weights(dataset, column)
     encoded = encode.encode_dataset(dataset, encoding, targets)
     oov_rates = report.high_oov_rates(dataset, encoded, encoding)
     notes = report.source_notes(dataset, encoding) + report.oov_notes(dataset.name, oov_rates)
-    return RowsToScore(encoded.rows, oov_rates, notes)
+    if column and not weight:
+        notes += report.missing_weight_notes(dataset, encoding)
+    weighted_rows = with_weights(encoded.rows, weights, dataset.name)
+    weighted_by = dataset.names.get(column.column) if column else None
+    return RowsToScore(encoded.rows, oov_rates, notes, weighted_rows, weighted_by)

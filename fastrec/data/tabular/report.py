@@ -7,7 +7,8 @@ import numpy as np
 
 from fastrec.data.io.dataset import Dataset
 from fastrec.data.messages import plural, spell_option
-from fastrec.data.split import TEST, TRAINING, VALIDATION
+from fastrec.data.rows import RowSource
+from fastrec.data.split import DROPPED, TEST, TRAINING, VALIDATION
 from fastrec.data.tabular.encode import EncodedSplit
 from fastrec.data.tabular.encode.overlap import find_overlap
 from fastrec.data.tabular.encoded import EncodedData, Overlap
@@ -29,12 +30,14 @@ def summarise(
     encoding: FeatureEncoding,
     splits: list[EncodedSplit],
     previous_ids: list[np.ndarray],
+    rows: list[RowSource],
     is_new: bool,
 ) -> EncodedData:
-    """Returns the encoded splits together with their report. A new encoding is from this data."""
+    """Returns each split's `rows` together with their report. A new encoding is from this data."""
     notes = list(data.dataset.source.notes) if is_new else source_notes(data.dataset, encoding)
     for dataset in data.held_out.values():
-        notes += source_notes(dataset, encoding)
+        notes += source_notes(dataset, encoding) + missing_weight_notes(dataset, encoding)
+    notes += _down_sampling_notes(data)
     scored = TEST if len(splits[TEST].rows) else VALIDATION
     oov_rates: dict[str, float] = {}
     overlap_finders: dict[str, Callable[[], Overlap]] = {}
@@ -50,15 +53,37 @@ def summarise(
     return EncodedData(
         description=data.dataset.name,
         encoding=encoding,
-        train=splits[TRAINING].rows,
-        validation=splits[VALIDATION].rows,
-        test=splits[TEST].rows,
+        train=rows[TRAINING],
+        validation=rows[VALIDATION],
+        test=rows[TEST],
         columns=_describe_columns(data, encoding),
         notes=notes,
         previous_ids=previous_ids,
         oov_rates=oov_rates,
         overlap_finders=overlap_finders,
+        negative_share=data.negative_share,
     )
+
+
+def missing_weight_notes(dataset: Dataset, encoding: FeatureEncoding) -> list[str]:
+    """Returns a note if the training rows had weights, and this dataset lacks their column."""
+    if encoding.weight is None or encoding.weight.column in dataset.names:
+        return []
+    return [
+        f"{dataset.name} lacks the weight column {encoding.weight.column!r}, so its rows all "
+        "count the same"
+    ]
+
+
+def _down_sampling_notes(data: LabelledData) -> list[str]:
+    dropped = np.count_nonzero(data.splits == DROPPED)
+    if not dropped:
+        return []
+    kept = np.count_nonzero(data.is_training & (data.targets == 0))
+    return [
+        f"training keeps {kept:,} of its {kept + dropped:,} negative rows; the model's "
+        "predictions are corrected for that"
+    ]
 
 
 def source_notes(dataset: Dataset, encoding: FeatureEncoding) -> list[str]:
@@ -109,6 +134,8 @@ def _describe_columns(data: LabelledData, encoding: FeatureEncoding) -> dict[str
         else f" (chosen by its name; {spell_option('label')} names another)"
     )
     described = {data.label_column: f"the label: {encoding.label.task}{hint}"}
+    if data.weight:
+        described[data.weight.column] = "the rows' weights"
     for fields in group_by_column(encoding.fields):
         described[fields[0].column] = _describe_column(fields)
     for key in names:

@@ -1,5 +1,6 @@
 """One seed's split of some reviews, on which any of DeepCoNN's variants can be trained."""
 
+import copy
 import dataclasses
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,8 @@ class Experiment:
     """A split of the reviews, `corpus`, with its word vectors and baselines.
 
     `vectors` is a file of word vectors, or an embedding table, past whose end words get random
-    ones. Without it, word2vec is trained on the training reviews. `corpus_options` go to `Corpus`.
+    ones. Without it, word2vec is trained on the training reviews. `split_seed` defaults to `seed`.
+    `corpus_options` go to `Corpus`.
     """
 
     def __init__(
@@ -37,14 +39,30 @@ class Experiment:
         settings: DeepConnSettings | None = None,
         *,
         seed: int = 0,
+        split_seed: int | None = None,
         test: Reviews | None = None,
         vectors: StrPath | Tensor | None = None,
         device: str | torch.device = "cpu",
         **corpus_options: Any,
     ) -> None:
         self.settings, self.seed, self.device = settings or DeepConnSettings(), seed, device
-        self.corpus = Corpus(reviews, self.settings.length, seed, test, **corpus_options)
-        vocabulary = self.corpus.vocabulary
+        split_seed = seed if split_seed is None else split_seed
+        self.corpus = Corpus(reviews, self.settings.length, split_seed, test, **corpus_options)
+        self._vector_source = vectors
+        self._make_vectors()
+        self.bias_model = BiasModel(self.corpus)
+
+    def with_seed(self, seed: int) -> "Experiment":
+        """Returns the experiment with this seed, and so these word vectors, on the same split."""
+        if seed == self.seed:
+            return self
+        other = copy.copy(self)
+        other.seed = seed
+        other._make_vectors()
+        return other
+
+    def _make_vectors(self) -> None:
+        vectors, vocabulary, seed = self._vector_source, self.corpus.vocabulary, self.seed
         self.matched = len(vocabulary) - 1  # words that have a vector
         if isinstance(vectors, Tensor):
             drawn = random_vectors(len(vocabulary), vectors.shape[1], seed)
@@ -53,7 +71,6 @@ class Experiment:
             self.vectors, self.matched = read_vectors(Path(vectors), vocabulary, seed)
         else:
             self.vectors = train_vectors(self.corpus.sentences, vocabulary, self.settings.dim, seed)
-        self.bias_model = BiasModel(self.corpus)
 
     def baselines(self) -> dict[str, Scores]:
         """Returns the test scores of the global `mean`, and of the bias model as `baseline`."""

@@ -64,8 +64,8 @@ class ReviewModel:
         targets = torch.tensor(reviews.ratings)
         mean = torch.full([len(reviews)], self.library.mean())
         return {
-            "test": SquaredError().scores([(self._predict(reviews), targets)]),
-            "baseline": SquaredError().scores([(mean, targets)]),
+            "test": SquaredError().scores([(self._predict(reviews), targets, None)]),
+            "baseline": SquaredError().scores([(mean, targets, None)]),
         }
 
     @property

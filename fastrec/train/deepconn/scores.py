@@ -1,4 +1,4 @@
-"""Test MSE, overall and by how many training reviews a row's user, and its item, has."""
+"""Test scores, and the MSE by how many training reviews a row's user, and its item, has."""
 
 import statistics
 from collections.abc import Sequence
@@ -8,16 +8,18 @@ from torch import Tensor
 
 from fastrec.data.reviews.corpus import Corpus
 from fastrec.train.metrics import Scores
+from fastrec.train.objective import SquaredError
 
 REVIEW_COUNT_GROUPS = {"0": 0, "1-2": 2, "3-5": 5, "6-10": 10, "11+": np.inf}  # by upper end
 
 
 def score(predictions: Tensor, corpus: Corpus) -> Scores:
     """Scores predictions for the rows `corpus.scored`."""
-    errors = (predictions - corpus.scored.targets).square().numpy()
+    targets = corpus.scored.targets
+    errors = (predictions - targets).square().numpy()
     users, items, _ = corpus.scored.inputs
     return {
-        "mse": float(errors.mean()),
+        **SquaredError().scores([(predictions.expand_as(targets), targets, None)]),
         "by_user_reviews": _by_review_count(errors, corpus.user_documents.counts[users.numpy()]),
         "by_item_reviews": _by_review_count(errors, corpus.item_documents.counts[items.numpy()]),
     }
@@ -34,9 +36,14 @@ def _by_review_count(errors: np.ndarray, review_counts: np.ndarray) -> dict[str,
 
 
 def pool(splits: Sequence[Scores]) -> Scores:
-    """Combines several splits' scores: the mean of their MSEs, and each group's rows together."""
-    pooled: Scores = {"mse": statistics.mean(split["mse"] for split in splits)}
-    for side in ("by_user_reviews", "by_item_reviews"):
+    """Combines several splits' scores: the mean of each, and each group's rows together."""
+    sides = "by_user_reviews", "by_item_reviews"
+    pooled: Scores = {
+        name: statistics.mean(split[name] for split in splits)
+        for name in splits[0]
+        if name not in sides
+    }
+    for side in sides:
         pooled[side] = {}
         for name in REVIEW_COUNT_GROUPS:
             groups = [split[side][name] for split in splits if name in split[side]]

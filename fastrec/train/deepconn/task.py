@@ -1,6 +1,7 @@
 """DeepCoNN's task: from a file of reviews to a scored model, for each seed and variant."""
 
 import copy
+import dataclasses
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ from fastrec.train.deepconn.scores import pool
 from fastrec.train.loop import Tensors, Trainer
 from fastrec.train.options import SettingError, StrPath, from_options, options_of
 from fastrec.train.settings import DeepConnSettings
-from fastrec.train.task import Evaluation, Report, Sources, Splits
+from fastrec.train.task import Evaluation, Report, Sources, Splits, Trial
 
 
 class ReviewInputs(NamedTuple):
@@ -62,7 +63,7 @@ class DeepConnTask:
         if files.columns:
             header = listed_names(files.columns)
         if sources.data is None:
-            reviews = synthetic_reviews(seed=config.options["seed"])
+            reviews = synthetic_reviews(seed=config.split_seed)
         else:
             reviews = as_reviews(sources.data, columns, time=config.options.get("time"), **reading)
         validation, test = (
@@ -82,6 +83,7 @@ class DeepConnTask:
                 inputs.reviews,
                 from_options(DeepConnSettings, config.options),
                 seed=seed,
+                split_seed=config.options.get("split_seed"),
                 test=inputs.test,
                 vectors=inputs.vectors,
                 device=config.device,
@@ -107,6 +109,12 @@ class DeepConnTask:
                 if len(variants) > 1:
                     lines.append(f"variant {variant}")
                 yield DeepConnTrial(experiment, variant, seed, splits, lines, inputs.header)
+
+    def reuse(self, trial: Trial, config: RunConfig) -> "DeepConnTrial":
+        assert isinstance(trial, DeepConnTrial)
+        seed, variant = config.options["seed"], config.options["variant"]
+        experiment = trial.experiment.with_seed(seed)
+        return dataclasses.replace(trial, experiment=experiment, variant=variant, seed=seed)
 
     def merge_reports(self, reports: Sequence[Report]) -> Report:
         """Lists every trial's scores in `splits`, and pools the first variant's over the seeds."""

@@ -19,9 +19,12 @@ EMA_DECAY, EMA_UPDATES_PER_EPOCH = 0.9, 16
 ModelClass = Callable[..., nn.Module]
 
 
-def objective_for(encoding: FeatureEncoding) -> Objective:
+def objective_for(encoding: FeatureEncoding, negative_share: float = 1.0) -> Objective:
+    """Returns the objective. One that is to train needs the `negative_share` of `EncodedData`."""
     label = encoding.label
-    return LogLoss() if label.task == "clicks" else SquaredError(label.mean, label.spread)
+    if label.task == "clicks":
+        return LogLoss(negative_share)
+    return SquaredError(label.mean, label.spread)
 
 
 def initial_bias(encoding: FeatureEncoding) -> float:
@@ -51,7 +54,10 @@ def build_model(
 
 
 def build_trainer(
-    model: nn.Module, encoding: FeatureEncoding, settings: TabularSettings
+    model: nn.Module,
+    encoding: FeatureEncoding,
+    settings: TabularSettings,
+    negative_share: float = 1.0,
 ) -> Trainer:
     """Uses Adam with decoupled weight decay, which leaves out the biases."""
     weights = [parameter for parameter in model.parameters() if parameter.dim() > 1]
@@ -62,4 +68,4 @@ def build_trainer(
     ]
     optimizer = optim.Adam(groups, settings.learning_rate, decoupled_weight_decay=True)
     ema = EMA(model, EMA_DECAY, EMA_UPDATES_PER_EPOCH)
-    return Trainer(model, optimizer, objective_for(encoding), settings, ema)
+    return Trainer(model, optimizer, objective_for(encoding, negative_share), settings, ema)

@@ -1,9 +1,24 @@
 """The options that say what a tabular dataset's columns are. They fill `ColumnOptions`."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from fastrec.train.options import Scope
+from fastrec.data.messages import spell_option
+from fastrec.train.options import Scope, SettingError
 from fastrec.train.settings import COUNT, data_option, label_column
+
+
+def weight_column(name: str, value: Any) -> str:
+    """Checks the name of the column of row weights."""
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise SettingError(f"{name} names a column; add the weights to the rows as one")
+    return str(value)
+
+
+def _above_zero(name: str, value: float) -> float:
+    if not value:
+        raise SettingError(f"{spell_option(name, value)} keeps no negative row; expected above 0")
+    return value
+
 
 COLUMN_OPTIONS = (
     data_option(
@@ -36,5 +51,20 @@ COLUMN_OPTIONS = (
         automatic="10, or 2 in a column whose values predict the label well",
         scope=Scope.TUNING,
         range=COUNT,
+    ),
+    data_option(
+        "weight",
+        str,
+        "The column that says how much each row counts, in the loss and in the metrics.",
+        scope=Scope.TUNING,
+        convert=weight_column,
+    ),
+    data_option(
+        "keep_negatives",
+        float,
+        "Train on this share of the rows without a click. Predictions stay calibrated.",
+        scope=Scope.DATASET,
+        range=(0, 1),
+        convert=_above_zero,
     ),
 )

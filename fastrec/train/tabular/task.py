@@ -1,6 +1,8 @@
 """The task of tabular models: from a file of clicks or ratings to a scored model."""
 
-from collections.abc import Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,7 @@ from torch import nn
 
 from fastrec.data.messages import plural, spell_option
 from fastrec.data.options import ColumnOptions, FileOptions, SplitOptions
+from fastrec.data.rows import WeightedRows
 from fastrec.data.synthetic import synthetic_clicks
 from fastrec.data.tabular.encoded import EncodedData
 from fastrec.data.tabular.fields import FeatureEncoding
@@ -27,7 +30,7 @@ from fastrec.train.tabular.baseline import fit_linear
 from fastrec.train.tabular.build import ModelClass, build_model, build_trainer
 from fastrec.train.tabular.model import TabularModel
 from fastrec.train.tabular.options import COLUMN_OPTIONS
-from fastrec.train.task import Evaluation, Report, Sources, Splits
+from fastrec.train.task import Evaluation, Report, Sources, Splits, Trial
 
 if TYPE_CHECKING:
     from fastrec.data.io.dataset import Dataset
@@ -76,7 +79,6 @@ class TabularTask:
         return [None if x is None else _digest(x, version) for x in inputs.datasets]
 
     def prepare_trials(self, inputs: TabularInputs, config: RunConfig) -> list["TabularTrial"]:
-        seed = config.options["seed"]
         if inputs.datasets:
             from fastrec.data.tabular.prepare import prepare  # synthetic rows need no Arrow
 
@@ -84,17 +86,22 @@ class TabularTask:
                 inputs.datasets,
                 from_options(ColumnOptions, config.options),
                 from_options(SplitOptions, config.options),
-                seed,
+                config.split_seed,
                 saved_encoding=inputs.saved_encoding,
                 is_update=config.is_update,
                 resumes=config.resumes,
             )
         else:
-            data = synthetic_clicks(seed=seed)
+            data = synthetic_clicks(seed=config.split_seed)
         old_sizes = None
         if inputs.saved_encoding and config.warm_starts:
             old_sizes = [field.size for field in inputs.saved_encoding.fields]
-        return [TabularTrial(self, data, seed, old_sizes)]
+        baseline = functools.cache(functools.partial(fit_linear, data, config.device))
+        return [TabularTrial(self, data, config.options["seed"], old_sizes, baseline)]
+
+    def reuse(self, trial: Trial, config: RunConfig) -> "TabularTrial":
+        assert isinstance(trial, TabularTrial)
+        return dataclasses.replace(trial, task=self, seed=config.options["seed"])
 
     def merge_reports(self, reports: Sequence[Report]) -> Report:
         [report] = reports
@@ -116,6 +123,7 @@ class TabularTrial:
     data: EncodedData
     seed: int
     old_sizes: Sequence[int] | None  # each field's number of ids before a warm start
+    baseline: Callable[[], Trainer]  # fits it once for all the trials that share `data`
 
     @property
     def splits(self) -> Splits:
@@ -135,14 +143,16 @@ class TabularTrial:
         encoding = self.data.encoding
         options = {"batch_size": default_batch_size(len(self.data.train)), **config.options}
         settings = from_options(self.task.settings_class, options)
+        sizes = [spell_option(name) for name in ("dim", "hidden") if hasattr(settings, name)]
+        lower = f"lower {' or '.join(sizes)}, " if sizes else ""
         torch.manual_seed(self.seed)
         model = build_with_memory_check(
             lambda: build_model(self.task.model_class, encoding, settings),
             config.device,
-            hint=f"lower {spell_option('dim')} or {spell_option('hidden')}, raise "
-            f"{spell_option('min_count')}, or leave columns out with {spell_option('ignore')}",
+            hint=f"{lower}raise {spell_option('min_count')}, or leave columns out with "
+            f"{spell_option('ignore')}",
         )
-        return build_trainer(model, encoding, settings)
+        return build_trainer(model, encoding, settings, self.data.negative_share)
 
     def row_maps(self, model: nn.Module, old_weights: Tensors) -> dict[str, RowMap]:
         """Copies each new id's row from the id that its value mapped to, so no score changes."""
@@ -174,6 +184,8 @@ class TabularTrial:
         assert isinstance(trainer.settings, TabularSettings)
         model = TabularModel(config.model, trainer.settings, encoding, trainer.model.eval())
         report = {"task": encoding.label.task, "unseen": self.data.oov_rates, **scores}
+        if isinstance(self.splits.parts[self.splits.scored_part], WeightedRows):
+            report["weight"] = config.options["weight"]
         return Evaluation(model, report, notes)
 
     def _score(self, trainer: Trainer) -> tuple[Report, list[str]]:
@@ -181,7 +193,7 @@ class TabularTrial:
         also scores them on the others alone, and returns notes that say so."""
         data, part = self.data, self.splits.scored_part
         rows = self.splits.parts[part]
-        baseline = fit_linear(data.encoding, data.train, data.validation, trainer.device)
+        baseline = self.baseline()
         report: Report = {"test": trainer.scores(rows), "baseline": baseline.scores(rows)}
         overlaps = {name: find() for name, find in data.overlap_finders.items()}
         overlap = overlaps.get(part)

@@ -2,7 +2,8 @@
 
 1. `datasets` tells `fastrec.data.io` which columns to read.
 2. `labels` finds the label column, and infers whether it holds clicks or ratings.
-3. `split` parses the targets, and assigns the rows to training, validation and the test.
+3. `split` parses the targets and weights, assigns the rows to training, validation and the test,
+   and down-samples the negative training rows.
 """
 
 from fastrec.data.tabular.read.datasets import read_datasets, read_for_scoring

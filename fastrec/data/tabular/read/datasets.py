@@ -32,8 +32,7 @@ def read_datasets(
         request = _request_for_model(saved_encoding, files, options.label)
         if saved_encoding.nested_as_text:  # the checksum of format version 1 covers every column
             request = dataclasses.replace(request, only_expected=False)
-    if split.time:
-        request = dataclasses.replace(request, expected=[*request.expected, column_key(split.time)])
+    request = _also_expecting(request, split.time, options.weight)
     datasets: list[Dataset | None] = []
     for source in sources:
         if source is None:
@@ -48,15 +47,18 @@ def read_datasets(
 
 
 def read_for_scoring(
-    data: Any, files: FileOptions, encoding: FeatureEncoding, label: str | None
+    data: Any, files: FileOptions, encoding: FeatureEncoding, label: str | None, weight: str | None
 ) -> tuple[Dataset, np.ndarray | None]:
-    """Reads the columns that the model uses. Also returns the targets, if a `label` is named."""
+    """Reads the columns that the model uses, and `weight` if the data has it.
+
+    Also returns the targets, if a `label` is named.
+    """
     request = _request_for_model(encoding, files, label)
     dormant = {field.column for field in encoding.fields if field.dormant}
     request = dataclasses.replace(
         request, expected=set(request.expected) - dormant, keep_empty_rows=label is None
     )
-    dataset = read_dataset(data, request)
+    dataset = read_dataset(data, _also_expecting(request, weight))
     if len(dataset) or dataset.source.header:
         check_columns(dataset, encoding)
     if label is None:
@@ -74,9 +76,10 @@ def _request_for_model(
     remembered_names = []
     if encoding.columns:
         remembered_names.append(encoding.columns)
-        unlabelled = [x for x in encoding.columns if column_key(x) != encoding.label.column]
+        not_needed = {encoding.label.column, encoding.weight.column if encoding.weight else None}
+        unlabelled = [x for x in encoding.columns if column_key(x) not in not_needed]
         if unlabelled and features.issuperset(map(column_key, unlabelled)):
-            remembered_names.append(unlabelled)  # with one column fewer, only the label can be gone
+            remembered_names.append(unlabelled)  # only the label and the weight can be gone
     return ReadRequest(
         {label, *features},
         files,
@@ -87,6 +90,11 @@ def _request_for_model(
         cuts=encoding.cuts,
         nested_as_text=encoding.nested_as_text,
     )
+
+
+def _also_expecting(request: ReadRequest, *names: str | None) -> ReadRequest:
+    keys = [column_key(name) for name in names if name]
+    return dataclasses.replace(request, expected=[*request.expected, *keys])
 
 
 def _check_has_rows(dataset: Dataset) -> None:

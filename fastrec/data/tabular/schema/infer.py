@@ -7,7 +7,6 @@ import numpy as np
 
 from fastrec.data.io.files import natural_order
 from fastrec.data.options import ColumnOptions, listed_names
-from fastrec.data.parsing.rules import Label
 from fastrec.data.parsing.sample import gather_cells, sample_rows
 from fastrec.data.tabular.check import check_columns
 from fastrec.data.tabular.fields import FeatureEncoding, Field
@@ -32,13 +31,14 @@ def infer_schema(data: LabelledData, options: ColumnOptions) -> FeatureEncoding:
     if dataset.source.has_header_line:
         given_names = None  # the model need not remember them
     return FeatureEncoding(
-        _with_statistics(data.label, data.targets[data.is_training]),
+        data.label,
         fields,
         widths=[],
         cuts=dataset.source.cuts,
         columns=listed_names(given_names) if given_names else None,
         matrix_width=dataset.source.matrix_width,
         empty_columns=[key for key in features if key not in with_fields],
+        weight=data.weight,
     )
 
 
@@ -48,7 +48,7 @@ def reuse_schema(data: LabelledData, known: FeatureEncoding) -> FeatureEncoding:
     if known.matrix_width and width:
         known = dataclasses.replace(known, matrix_width=max(width, known.matrix_width))
     check_columns(data.dataset, known)
-    return known
+    return dataclasses.replace(known, weight=data.weight)
 
 
 class _InferredColumn(NamedTuple):
@@ -82,10 +82,3 @@ def _infer_fields(data: LabelledData, features: list[str], roles: dict[str, str]
         for field in column.fields
     ]
     return sorted(fields, key=lambda field: field.pooled)
-
-
-def _with_statistics(label: Label, targets: np.ndarray) -> Label:
-    # Rounding to float32 hides the order of summation, which depends on the file's format.
-    mean = float(np.float32(np.mean(targets, dtype=np.float64)))
-    std = float(np.float32(np.std(targets, dtype=np.float64)))
-    return dataclasses.replace(label, mean=mean, spread=std or 1.0)

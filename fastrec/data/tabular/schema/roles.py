@@ -11,7 +11,7 @@ from fastrec.data.messages import spell_option
 from fastrec.data.options import ColumnOptions, listed_names
 from fastrec.data.tabular.presets import preset_roles
 
-UNUSED_ROLES = ("ignore", "label")  # which give no field
+UNUSED_ROLES = ("ignore", "label", "weight")  # which give no field
 _RECBOLE_ROLES = {":token": "categorical", ":token_seq": "multi", ":float_seq": "multi"}
 
 
@@ -38,6 +38,8 @@ def _roles_from_options(
     dataset: Dataset, options: ColumnOptions, label_column: str
 ) -> dict[str, str]:
     roles = {label_column: "label"}
+    if options.weight:
+        roles[dataset.require_column(options.weight, "weight")] = "weight"
     for role in ("ignore", "numeric", "categorical", "multi"):  # each is an option's name
         for name in listed_names(getattr(options, role), dataset.names):
             key = dataset.require_column(name, role)
