@@ -79,7 +79,7 @@ def test_deepconn_reports_by_review_count():
 
 def test_one_command_trains_every_variant_over_several_seeds():
     shown = run(*SMALL_DEEPCONN, "--epochs", 1, "--variant", "all", "--seeds", 2).stdout
-    assert shown.count("±") == 9
+    assert shown.count("±") == 9 * 3  # MSE, RMSE and MAE
     for name in (
         "global mean",
         "item biases",

@@ -12,13 +12,14 @@ import torch
 
 from fastrec.train import ModelError, Watcher, load, train
 from fastrec.train.checkpoint.checkpointer import Stopped
-from tests.data.datasets import columns, labelled, shop
+from tests.data.datasets import columns, labelled, save, shop
 from tests.train.runs import (
     TABULAR_MODELS,
     CtrlC,
     assert_same,
     review_columns,
     small,
+    without_baseline,
     without_learning_curve,
 )
 
@@ -51,6 +52,15 @@ def test_resuming_takes_more_epochs_but_no_other_change(tmp_path):
     train("pnn", options["data"], out=tmp_path / "m", resume=True, epochs=3)
     train("pnn", **small("pnn"), seed=5, out=tmp_path / "whole")
     assert_same(tmp_path / "m", tmp_path / "whole")
+
+
+@without_baseline()
+def test_columns_that_give_no_field_do_not_prevent_resuming(tmp_path):
+    rows = [{"": index, "empty": None} | row for index, row in enumerate(shop())]
+    options = {"data": save(tmp_path / "a.csv", rows), "ignore": "size", "out": tmp_path / "m"}
+    with without_learning_curve():
+        train("fm", **options, epochs=1)
+        assert len(train("fm", **options, epochs=2, resume=True).report["history"]) == 2
 
 
 def victim(out, started):

@@ -72,6 +72,7 @@ class TabularTask:
             from_options(ColumnOptions, config.options),
             from_options(SplitOptions, config.options),
             saved_encoding,
+            made_encoding=config.resumes and not (config.is_update or config.in_place),
         )
         return TabularInputs(datasets, saved_encoding)
 

@@ -23,8 +23,14 @@ def read_datasets(
     options: ColumnOptions,
     split: SplitOptions,
     saved_encoding: FeatureEncoding | None,
+    *,
+    made_encoding: bool = False,
 ) -> list[Dataset | None]:
-    """Reads the data to split, the validation data and the test data. The last two may be None."""
+    """Reads the data to split, the validation data and the test data. The last two may be None.
+
+    A saved encoding limits the columns to its own. But a resumed run that `made_encoding` itself
+    reads those that it read at first, even unused ones, since its data's checksum covers them.
+    """
     if saved_encoding is None:
         labels = USUAL_LABEL_NAMES if options.label is None else [column_key(options.label)]
         request = ReadRequest(labels, files, ignored=options.ignore, label=labels[0])
@@ -32,6 +38,8 @@ def read_datasets(
         request = _request_for_model(saved_encoding, files, options.label)
         if saved_encoding.nested_as_text:  # the checksum of format version 1 covers every column
             request = dataclasses.replace(request, only_expected=False)
+        elif made_encoding:
+            request = dataclasses.replace(request, only_expected=False, ignored=options.ignore)
     request = _also_expecting(request, split.time, options.weight)
     datasets: list[Dataset | None] = []
     for source in sources:
