@@ -6,6 +6,7 @@ import typer
 
 from fastrec import backend
 from fastrec.cli import bench, saved
+from fastrec.cli.compare import comparison_command
 from fastrec.cli.train import training_commands
 
 
@@ -31,6 +32,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     app.add_typer(training_commands(), name="train")
+    app.command("compare")(comparison_command())
     app.command()(saved.predict)
     app.command()(saved.evaluate)
     app.command()(saved.recommend)

@@ -1,29 +1,23 @@
-"""Prints a training run's report."""
+"""Prints the report of a training run, or of a comparison."""
+
+from collections.abc import Mapping, Sequence
 
 from fastrec.cli.common import print_table
 from fastrec.cli.scores import print_scores
 from fastrec.data.messages import plural
 from fastrec.data.tabular.encoded import MIN_REPORTED_OVERLAP
+from fastrec.train import variants
 from fastrec.train.deepconn.scores import pool
 from fastrec.train.deepconn.task import DeepConnTask
 from fastrec.train.metrics import Scores
-from fastrec.train.registry import ModelSpec
+from fastrec.train.registry import MODELS, ModelSpec
 from fastrec.train.tabular.baseline import LINEAR_TITLES
 from fastrec.train.task import Report
-
-_VARIANT_SUFFIXES = {
-    "full": "",
-    "user": "-User",
-    "item": "-Item",
-    "tfidf": "-TFIDF",
-    "random": "-Random",
-    "dp": "-DP",
-}
 
 
 def print_report(spec: ModelSpec, report: Report) -> None:
     if isinstance(spec.task, DeepConnTask):
-        _print_deepconn(spec.title, report)
+        _print_deepconn(report)
     else:
         _print_tabular(spec.title, report)
 
@@ -41,29 +35,53 @@ def _print_tabular(title: str, report: Report) -> None:
         print_scores(heading, {title: [repeats["test"]], baseline: [repeats["baseline"]]}, weight)
 
 
-def _print_deepconn(title: str, report: Report) -> None:
-    models = _scores_by_model(title, report)
+def _print_deepconn(report: Report) -> None:
+    """Shows each variant on each split, and the first variant's blend."""
+    splits, settings = report["splits"], report["settings"]
+    models = _deepconn_baselines(splits)
+    for variant in splits[0]["variants"]:
+        title = variants.title(report["model"], {"variant": variant})
+        runs = [split["variants"][variant] for split in splits]
+        models |= _deepconn_rows(title, runs, settings["biases"] and variant == settings["variant"])
     print_scores(f"on the {report['scored']} rows", models)
-    for side in ("user", "item"):
-        rows = []
-        for name, splits in models.items():
-            groups = pool(splits)[f"by_{side}_reviews"]
-            rows.append([name, *(f"{group['mse']:.3f}" for group in groups.values())])
-        groups = report["test"][f"by_{side}_reviews"]  # every model has the same rows
-        rows.append(["(rows)", *(f"{group['rows']:,}" for group in groups.values())])
-        print_table([f"MSE by the {side}'s reviews", *groups], rows)
+    _print_by_review_count(models)
 
 
-def _scores_by_model(title: str, report: Report) -> dict[str, list[Scores]]:
-    """Returns the scores on each split of the baselines, each variant, and the first's blend."""
-    splits = report["splits"]
-    models = {
+def print_comparison(report: Report) -> None:
+    """Prints the mean and standard deviation of each model's runs, and the time of one."""
+    heading, entries = f"on the {report['scored']} rows", report["models"]
+    seconds = {title: entry["seconds"] for title, entry in entries.items()}
+    if isinstance(MODELS[next(iter(entries.values()))["model"]].task, DeepConnTask):
+        models = _deepconn_baselines([report])
+        for title, entry in entries.items():
+            models |= _deepconn_rows(title, entry["runs"], entry["runs"][0]["settings"]["biases"])
+        print_scores(heading, models, seconds=seconds)
+        _print_by_review_count(models)
+        return
+    models = {title: [run["test"] for run in entry["runs"]] for title, entry in entries.items()}
+    if not any(entry["model"] == "lr" for entry in entries.values()):
+        models[LINEAR_TITLES[report["task"]]] = [report["baseline"]]
+    print_scores(heading, models, report.get("weight"), seconds)
+
+
+def _deepconn_baselines(splits: Sequence[Report]) -> dict[str, list[Scores]]:
+    return {
         "global mean": [split["mean"] for split in splits],
         "user and item biases": [split["baseline"] for split in splits],
     }
-    for variant in splits[0]["variants"]:
-        name = title + _VARIANT_SUFFIXES[variant]
-        models[name] = [split["variants"][variant]["paper"] for split in splits]
-        if report["settings"]["biases"] and variant == report["settings"]["variant"]:
-            models[f"{name} + biases"] = [split["test"] for split in splits]
-    return models
+
+
+def _deepconn_rows(title: str, runs: Sequence[Report], with_blend: bool) -> dict[str, list[Scores]]:
+    rows = {title: [run["paper"] for run in runs]}
+    if with_blend:
+        rows[f"{title} + biases"] = [run["test"] for run in runs]
+    return rows
+
+
+def _print_by_review_count(models: Mapping[str, Sequence[Scores]]) -> None:
+    for side in ("user", "item"):
+        groups = {name: pool(runs)[f"by_{side}_reviews"] for name, runs in models.items()}
+        rows = [[name, *(f"{x['mse']:.3f}" for x in groups[name].values())] for name in models]
+        sizes = next(iter(groups.values()))  # A baseline counts each split's rows once.
+        rows.append(["(rows)", *(f"{group['rows']:,}" for group in sizes.values())])
+        print_table([f"MSE by the {side}'s reviews", *sizes], rows)

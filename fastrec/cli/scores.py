@@ -1,19 +1,23 @@
 """Prints a table of models' scores, for `train`, `evaluate` and `compare`."""
 
-import statistics
 from collections.abc import Mapping, Sequence
 
 from fastrec.cli.common import console, format_score, print_table
 from fastrec.data.messages import plural
+from fastrec.train.comparison.summary import mean_and_std
 from fastrec.train.metrics import METRIC_TITLES, Scores
 
 
 def print_scores(
-    title: str, models: Mapping[str, Sequence[Scores]], weight: str | None = None
+    title: str,
+    models: Mapping[str, Sequence[Scores]],
+    weight: str | None = None,
+    seconds: Mapping[str, float] | None = None,
 ) -> None:
     """Prints a row for each model, from its scores in one run or several, then describes the rows.
 
-    `weight` is the column that the rows were weighted by.
+    `weight` is the column that the rows were weighted by, and `seconds` has the time of a run
+    for the models that were timed.
     """
     first = next(iter(models.values()))
     metrics = [metric for metric in METRIC_TITLES if metric in first[0]]
@@ -24,8 +28,10 @@ def print_scores(
     for name, runs in models.items():
         cells = [_mean_and_spread([run[metric] for run in runs]) for metric in metrics]
         cells += [_mean([run[key] for run in runs]) for key in ("mean_prediction", "mean_label")]
+        if seconds:
+            cells.append(f"{seconds[name]:,.1f}" if name in seconds else "")
         rows.append([name, *cells])
-    print_table(header, rows)
+    print_table([*header, "seconds"] if seconds else header, rows)
     description = plural(first[0]["rows"], "row")
     if is_clicks:
         description = f"{plural(first[0]['positives'], 'positive')} in {description}"
@@ -35,14 +41,11 @@ def print_scores(
 
 
 def _mean_and_spread(values: Sequence[float]) -> str:
-    if len(values) == 1 or None in values:
-        return format_score(values[0])
-    return f"{format_score(statistics.mean(values))} ± {format_score(statistics.stdev(values))}"
+    mean, std = mean_and_std(values).values()
+    return format_score(mean) if std is None else f"{format_score(mean)} ± {format_score(std)}"
 
 
 def _mean(values: Sequence[float]) -> str:
     """Formats a mean. A click rate can be tiny, so one below 0.01 keeps three digits."""
-    if None in values:
-        return format_score(None)
-    mean = statistics.mean(values)
-    return f"{mean:#.3g}" if 0 < abs(mean) < 0.01 else format_score(mean)
+    mean = mean_and_std(values)["mean"]
+    return f"{mean:#.3g}" if mean and abs(mean) < 0.01 else format_score(mean)

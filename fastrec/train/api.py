@@ -1,17 +1,18 @@
 """`train` and `load`, the two functions behind the command line."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from torch import nn
 
 from fastrec import backend
 from fastrec.data.messages import spell_option
 from fastrec.train import checkpoint as checkpoints
-from fastrec.train import pretraining
+from fastrec.train import pretraining, variants
 from fastrec.train.callbacks import Watcher
 from fastrec.train.checkpoint import ModelError, Writer, state
 from fastrec.train.checkpoint.checkpointer import Checkpointer, locked_writer
@@ -76,15 +77,15 @@ def train(
 
         # Load: read, split and encode the data. For tabular data, see `data.tabular.prepare`.
         config, trials = load_data(spec.task, Sources(data, validation, test), config, group)
+
+        # Build, fit and evaluate. Only DeepCoNN can have more than one split or variant.
         first_model, reports = None, []
         for trial in trials:
-            _say(watcher, trial.introduction)
-            trainer = fit_trial(trial, config, group, watcher, writer)
-            evaluation = trial.evaluate(trainer, config)
-            _say(watcher, evaluation.notes)
-            reports.append(trial_report(trainer, trial, config, evaluation))
-            if first_model is None:
-                first_model = evaluation.model
+            configs = variants.each_variant(variants.with_options(config, seed=trial.seed))
+            for outcome in train_each(trial, configs, group, watcher, writer):
+                reports.append(outcome.report)
+                if first_model is None:
+                    first_model = outcome.model
     return Result(first_model, spec.task.merge_reports(reports))
 
 
@@ -133,12 +134,42 @@ def load_data(
     return config, task.prepare_trials(inputs, config)
 
 
-def fit_trial(
+class Outcome(NamedTuple):
+    model: TrainedModel
+    report: Report
+    seconds: float  # to build and fit the model, with any pre-training
+
+
+def train_each(
+    trial: Trial,
+    configs: Sequence[RunConfig],
+    group: ProcessGroup,
+    watcher: Watcher,
+    writer: Writer | None = None,
+) -> Iterator[Outcome]:
+    """Trains and scores a model for each configuration, all on the rows that `trial` encoded."""
+    _say(watcher, trial.introduction)
+    for number, config in enumerate(configs, 1):
+        if len(configs) > 1:
+            name = variants.title(config.model, config.options)
+            watcher.say(f"{name}, seed {config.options['seed']} ({number} of {len(configs)})")
+        trial = MODELS[config.model].task.reuse(trial, config)
+        started = time.perf_counter()
+        trainer = _fit_trial(trial, config, group, watcher, writer)
+        seconds = time.perf_counter() - started
+        evaluation = trial.evaluate(trainer, config)
+        if number == 1:  # The notes are on the rows, which are the same for all.
+            _say(watcher, evaluation.notes)
+        yield Outcome(evaluation.model, _report(trainer, trial, config, evaluation), seconds)
+        del trainer, evaluation  # frees their memory for the next model
+
+
+def _fit_trial(
     trial: Trial,
     config: RunConfig,
     group: ProcessGroup,
     watcher: Watcher,
-    writer: Writer | None = None,
+    writer: Writer | None,
 ) -> Trainer:
     """Builds the trial's model, restores or pre-trains its weights, and fits it."""
     spec, first_model = MODELS[config.model], None
@@ -233,9 +264,7 @@ def _fit(
     checkpointer.write_history(trainer.progress, with_curve=True)
 
 
-def trial_report(
-    trainer: Trainer, trial: Trial, config: RunConfig, evaluation: Evaluation
-) -> Report:
+def _report(trainer: Trainer, trial: Trial, config: RunConfig, evaluation: Evaluation) -> Report:
     splits = trial.splits
     # Timings are left out, so that the same command gives the same report.
     history = [

@@ -1,4 +1,4 @@
-"""DeepCoNN's task: from a file of reviews to a scored model, for each seed and variant."""
+"""DeepCoNN's task: from a file of reviews to a scored model, for each seed's split."""
 
 import copy
 import dataclasses
@@ -44,7 +44,7 @@ class ReviewInputs(NamedTuple):
 
 
 class DeepConnTask:
-    """Trains each of the chosen variants on each seed's split."""
+    """Makes a trial of each seed's split."""
 
     options = (*REVIEW_OPTIONS, *options_of(DeepConnSettings))
 
@@ -77,7 +77,7 @@ class DeepConnTask:
         return [None if part is None else _digest(part, version) for part in parts]
 
     def prepare_trials(self, inputs: ReviewInputs, config: RunConfig) -> Iterator["DeepConnTrial"]:
-        variants, known = _variants(config), inputs.known
+        known = inputs.known
         for seed in _seeds(config):
             experiment = Experiment(
                 inputs.reviews,
@@ -104,17 +104,13 @@ class DeepConnTask:
                 inputs.reviews.columns,
                 inputs.reviews.notes,
             )
-            for variant in variants:
-                lines = splits.describe(_describe(experiment)) if variant == variants[0] else []
-                if len(variants) > 1:
-                    lines.append(f"variant {variant}")
-                yield DeepConnTrial(experiment, variant, seed, splits, lines, inputs.header)
+            lines = splits.describe(_describe(experiment))
+            yield DeepConnTrial(experiment, seed, splits, lines, inputs.header)
 
     def reuse(self, trial: Trial, config: RunConfig) -> "DeepConnTrial":
         assert isinstance(trial, DeepConnTrial)
-        seed, variant = config.options["seed"], config.options["variant"]
-        experiment = trial.experiment.with_seed(seed)
-        return dataclasses.replace(trial, experiment=experiment, variant=variant, seed=seed)
+        seed = config.options["seed"]
+        return dataclasses.replace(trial, experiment=trial.experiment.with_seed(seed), seed=seed)
 
     def merge_reports(self, reports: Sequence[Report]) -> Report:
         """Lists every trial's scores in `splits`, and pools the first variant's over the seeds."""
@@ -152,14 +148,15 @@ class DeepConnTask:
 @dataclass(frozen=True)
 class DeepConnTrial:
     experiment: Experiment
-    variant: str
     seed: int
     splits: Splits
     introduction: Sequence[str]
     header: list[str] | None
 
     def build(self, config: RunConfig) -> Trainer:
-        return self.experiment.build(variant=self.variant, epochs=config.options["epochs"])
+        return self.experiment.build(
+            variant=config.options["variant"], epochs=config.options["epochs"]
+        )
 
     def row_maps(self, model: nn.Module, old_weights: Tensors) -> dict[str, RowMap]:
         """New users, items and words are appended, and start as they do in a new model."""
@@ -197,19 +194,14 @@ class DeepConnTrial:
         return Evaluation(model, report)
 
 
-def _variants(config: RunConfig) -> Sequence[str]:
-    variant = config.options["variant"]
-    return DeepCoNN.VARIANTS if variant == "all" else [variant]
-
-
 def _seeds(config: RunConfig) -> range:
     first = config.options["seed"]
     return range(first, first + config.options.get("seeds", 1))
 
 
 def _check_combination(config: RunConfig) -> None:
-    trials = len(_variants(config)) * len(_seeds(config))
-    if trials > 1 and (config.run.out is not None or config.checkpoint):
+    has_several = config.options["variant"] == "all" or len(_seeds(config)) > 1
+    if has_several and (config.run.out is not None or config.checkpoint):
         raise SettingError(
             f"{spell_option('out')} and {spell_option('start')} are for one model, not "
             f"{spell_option('seeds')} or {spell_option('variant', 'all')}"
