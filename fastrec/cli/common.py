@@ -43,7 +43,10 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
         table.add_column(title, justify="right" if index else "left")
     for row in rows:
         table.add_row(*row)
-    console().print(table)
+    output = console()
+    if output.measure(table).maximum >= output.width:
+        table.padding = (0, 0)  # leaves a narrow terminal's width to the text
+    output.print(table)
 
 
 def format_score(score: float | None) -> str:

@@ -29,7 +29,7 @@ def print_scores(
         cells = [_mean_and_spread([run[metric] for run in runs]) for metric in metrics]
         cells += [_mean([run[key] for run in runs]) for key in ("mean_prediction", "mean_label")]
         if seconds:
-            cells.append(f"{seconds[name]:,.1f}" if name in seconds else "")
+            cells.append(f"{seconds[name]:,.2f}" if name in seconds else "")
         rows.append([name, *cells])
     print_table([*header, "seconds"] if seconds else header, rows)
     description = plural(first[0]["rows"], "row")

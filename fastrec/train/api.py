@@ -1,4 +1,4 @@
-"""`train` and `load`, the two functions behind the command line."""
+"""`train` and `load`, which the command line calls, and the steps that `compare` shares."""
 
 import dataclasses
 import time

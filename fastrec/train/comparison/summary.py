@@ -28,7 +28,7 @@ def summarise(reports: Sequence[Report], split_seed: int) -> Report:
 
 
 def _summarise_model(runs: Sequence[Report]) -> Report:
-    scores = {
+    scores: Report = {
         key: _spread([run[key] for run in runs]) for key in ("test", "paper") if key in runs[0]
     }
     return {
