@@ -1,14 +1,18 @@
-"""`train` and `load`, the two functions behind the command line."""
+"""`train` and `load`, which the command line calls, and the steps that `compare` shares."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
+
+from torch import nn
 
 from fastrec import backend
 from fastrec.data.messages import spell_option
 from fastrec.train import checkpoint as checkpoints
+from fastrec.train import pretraining, variants
 from fastrec.train.callbacks import Watcher
 from fastrec.train.checkpoint import ModelError, Writer, state
 from fastrec.train.checkpoint.checkpointer import Checkpointer, locked_writer
@@ -59,7 +63,7 @@ def train(
     spec = find_model(model)
     given = parse_options(model, spec.options, {"validation": validation, "test": test, **options})
     if data is None:
-        _refuse_data_options(spec, given)
+        refuse_data_options(spec, given)
     run = from_options(RunOptions, given)
     device = find_device(run.device)
     group = ProcessGroup.join(device)
@@ -72,31 +76,16 @@ def train(
         _say(watcher, notes_on_unused_options(config, given))
 
         # Load: read, split and encode the data. For tabular data, see `data.tabular.prepare`.
-        config, trials = _load_data(spec.task, Sources(data, validation, test), config, group)
+        config, trials = load_data(spec.task, Sources(data, validation, test), config, group)
+
+        # Build, fit and evaluate. Only DeepCoNN can have more than one split or variant.
         first_model, reports = None, []
         for trial in trials:
-            _say(watcher, trial.introduction)
-            if not len(trial.splits.validation):
-                config = default_to_one_epoch(config)
-
-            # Build
-            trainer = dataclasses.replace(
-                trial.build(config),
-                seed=trial.seed,
-                bfloat16=config.options["bfloat16"],
-                group=group,
-            )
-            _restore(trainer, trial, config, watcher)
-
-            # Fit
-            _fit(trainer, trial, config, watcher, writer, spec.title)
-
-            # Evaluate
-            evaluation = trial.evaluate(trainer, config)
-            _say(watcher, evaluation.notes)
-            reports.append(_report(trainer, trial, config, evaluation))
-            if first_model is None:
-                first_model = evaluation.model
+            configs = variants.each_variant(variants.with_options(config, seed=trial.seed))
+            for outcome in train_each(trial, configs, group, watcher, writer):
+                reports.append(outcome.report)
+                if first_model is None:
+                    first_model = outcome.model
     return Result(first_model, spec.task.merge_reports(reports))
 
 
@@ -108,6 +97,10 @@ def load(path: StrPath, device: str = "cpu", watcher: Watcher | None = None) -> 
     target, watcher = find_device(device), watcher or Watcher()
     checkpoint = checkpoints.read(Path(path), skip=("latest", "optimizer"))
     with checkpoint.reporting_damage():
+        if pretraining.is_pretraining(checkpoint):
+            checkpoint = pretraining.first_model(checkpoint)
+            title = MODELS[checkpoint.config["model"]].title
+            watcher.say(f"{path} holds only the {title} that its model is to start from")
         spec, finished = MODELS[checkpoint.config["model"]], checkpoint.config["finished"]
     if not finished:
         watcher.say(f"{path}: its training has not finished; these are its best weights so far")
@@ -115,7 +108,7 @@ def load(path: StrPath, device: str = "cpu", watcher: Watcher | None = None) -> 
         return spec.task.load(checkpoint, target, watcher)
 
 
-def _refuse_data_options(spec: ModelSpec, given: Mapping[str, Any]) -> None:
+def refuse_data_options(spec: ModelSpec, given: Mapping[str, Any]) -> None:
     for option in spec.options:
         if option.needs_data and option.name in given:
             raise SettingError(f"{spell_option(option.name)} needs DATA to train on")
@@ -126,7 +119,7 @@ def _say(watcher: Watcher, lines: Iterable[str]) -> None:
         watcher.say(line)
 
 
-def _load_data(
+def load_data(
     task: Task[Any], sources: Sources, config: RunConfig, group: ProcessGroup
 ) -> tuple[RunConfig, Iterable[Trial]]:
     """Reads the data, checks it against the checkpoint and the other processes, and encodes it.
@@ -139,6 +132,95 @@ def _load_data(
     if not group.all_equal((config.fingerprint, config.options, progress)):
         raise ModelError("the processes differ in their data, options or saved model")
     return config, task.prepare_trials(inputs, config)
+
+
+class Outcome(NamedTuple):
+    model: TrainedModel
+    report: Report
+    seconds: float  # to build and fit the model, with any pre-training
+
+
+def train_each(
+    trial: Trial,
+    configs: Sequence[RunConfig],
+    group: ProcessGroup,
+    watcher: Watcher,
+    writer: Writer | None = None,
+) -> Iterator[Outcome]:
+    """Trains and scores a model for each configuration, all on the rows that `trial` encoded."""
+    _say(watcher, trial.introduction)
+    for number, config in enumerate(configs, 1):
+        if len(configs) > 1:
+            name = variants.title(config.model, config.options)
+            watcher.say(f"{name}, seed {config.options['seed']} ({number} of {len(configs)})")
+        trial = MODELS[config.model].task.reuse(trial, config)
+        started = time.perf_counter()
+        trainer = _fit_trial(trial, config, group, watcher, writer)
+        seconds = time.perf_counter() - started
+        evaluation = trial.evaluate(trainer, config)
+        if number == 1:  # The notes are on the rows, which are the same for all.
+            _say(watcher, evaluation.notes)
+        yield Outcome(evaluation.model, _report(trainer, trial, config, evaluation), seconds)
+        del trainer, evaluation  # frees their memory for the next model
+
+
+def _fit_trial(
+    trial: Trial,
+    config: RunConfig,
+    group: ProcessGroup,
+    watcher: Watcher,
+    writer: Writer | None,
+) -> Trainer:
+    """Builds the trial's model, restores or pre-trains its weights, and fits it."""
+    spec, first_model = MODELS[config.model], None
+    if not len(trial.splits.validation):
+        config = default_to_one_epoch(config)
+    if spec.pretraining and (
+        not config.checkpoint or pretraining.is_pretraining(config.checkpoint)
+    ):
+        first_model = _pretrain(spec.pretraining, trial, config, group, watcher, writer)
+        watcher.say(f"training the {spec.title}")
+    trainer = _build(trial, config, group)
+    if spec.pretraining and first_model is not None:
+        spec.pretraining.transfer(trainer.model, first_model)
+        trainer.ema.reset()
+        del first_model  # frees its weights
+    else:
+        _restore(trainer, trial, config, watcher)
+    _fit(trainer, trial, config, watcher, writer, spec.title)
+    return trainer
+
+
+def _pretrain(
+    plan: pretraining.Pretraining,
+    trial: Trial,
+    config: RunConfig,
+    group: ProcessGroup,
+    watcher: Watcher,
+    writer: Writer | None,
+) -> nn.Module:
+    """Trains the model that the trial's own is to start from, on the same rows."""
+    spec = MODELS[plan.model]
+    if config.warm_starts:
+        raise ModelError(
+            f"the run in {config.run.start} has trained only the {spec.title} that its model is "
+            f"to start from; finish it with {spell_option('resume', True)} first"
+        )
+    watcher.say(f"training the {spec.title} that the {MODELS[config.model].title} starts from")
+    first = plan.config(config, spec.options)
+    if not len(trial.splits.validation):
+        first = default_to_one_epoch(first)
+    trial = spec.task.reuse(trial, first)
+    trainer = _build(trial, first, group)
+    _restore(trainer, trial, first, watcher)
+    _fit(trainer, trial, config, watcher, writer, spec.title, first)
+    trainer.optimizer.zero_grad()
+    return trainer.model
+
+
+def _build(trial: Trial, config: RunConfig, group: ProcessGroup) -> Trainer:
+    bfloat16 = config.options["bfloat16"]
+    return dataclasses.replace(trial.build(config), seed=trial.seed, bfloat16=bfloat16, group=group)
 
 
 def _restore(trainer: Trainer, trial: Trial, config: RunConfig, watcher: Watcher) -> None:
@@ -163,13 +245,20 @@ def _fit(
     watcher: Watcher,
     writer: Writer | None,
     title: str,
+    first: RunConfig | None = None,
 ) -> None:
-    """Runs the training loop, with checkpoints if the run has a folder."""
+    """Runs the training loop, with checkpoints if the run has a folder.
+
+    During pre-training, `first` is the configuration of the model that is being trained.
+    """
     splits = trial.splits
     if config.run.out is None:
         trainer.fit(splits.train, splits.validation, watcher)
         return
-    checkpointer = Checkpointer(writer, config, trial.checkpoint_contents(), title)
+    contents = trial.checkpoint_contents()
+    if first:
+        contents = pretraining.marked_as_pretraining(contents, first)
+    checkpointer = Checkpointer(writer, config, contents, title)
     with checkpointer.handling_signals():
         trainer.fit(splits.train, splits.validation, watcher, checkpointer)
     checkpointer.write_history(trainer.progress, with_curve=True)

@@ -1,6 +1,7 @@
-"""DeepCoNN's task: from a file of reviews to a scored model, for each seed and variant."""
+"""DeepCoNN's task: from a file of reviews to a scored model, for each seed's split."""
 
 import copy
+import dataclasses
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ from fastrec.train.deepconn.scores import pool
 from fastrec.train.loop import Tensors, Trainer
 from fastrec.train.options import SettingError, StrPath, from_options, options_of
 from fastrec.train.settings import DeepConnSettings
-from fastrec.train.task import Evaluation, Report, Sources, Splits
+from fastrec.train.task import Evaluation, Report, Sources, Splits, Trial
 
 
 class ReviewInputs(NamedTuple):
@@ -43,7 +44,7 @@ class ReviewInputs(NamedTuple):
 
 
 class DeepConnTask:
-    """Trains each of the chosen variants on each seed's split."""
+    """Makes a trial of each seed's split."""
 
     options = (*REVIEW_OPTIONS, *options_of(DeepConnSettings))
 
@@ -62,7 +63,7 @@ class DeepConnTask:
         if files.columns:
             header = listed_names(files.columns)
         if sources.data is None:
-            reviews = synthetic_reviews(seed=config.options["seed"])
+            reviews = synthetic_reviews(seed=config.split_seed)
         else:
             reviews = as_reviews(sources.data, columns, time=config.options.get("time"), **reading)
         validation, test = (
@@ -76,12 +77,13 @@ class DeepConnTask:
         return [None if part is None else _digest(part, version) for part in parts]
 
     def prepare_trials(self, inputs: ReviewInputs, config: RunConfig) -> Iterator["DeepConnTrial"]:
-        variants, known = _variants(config), inputs.known
+        known = inputs.known
         for seed in _seeds(config):
             experiment = Experiment(
                 inputs.reviews,
                 from_options(DeepConnSettings, config.options),
                 seed=seed,
+                split_seed=config.options.get("split_seed"),
                 test=inputs.test,
                 vectors=inputs.vectors,
                 device=config.device,
@@ -102,11 +104,13 @@ class DeepConnTask:
                 inputs.reviews.columns,
                 inputs.reviews.notes,
             )
-            for variant in variants:
-                lines = splits.describe(_describe(experiment)) if variant == variants[0] else []
-                if len(variants) > 1:
-                    lines.append(f"variant {variant}")
-                yield DeepConnTrial(experiment, variant, seed, splits, lines, inputs.header)
+            lines = splits.describe(_describe(experiment))
+            yield DeepConnTrial(experiment, seed, splits, lines, inputs.header)
+
+    def reuse(self, trial: Trial, config: RunConfig) -> "DeepConnTrial":
+        assert isinstance(trial, DeepConnTrial)
+        seed = config.options["seed"]
+        return dataclasses.replace(trial, experiment=trial.experiment.with_seed(seed), seed=seed)
 
     def merge_reports(self, reports: Sequence[Report]) -> Report:
         """Lists every trial's scores in `splits`, and pools the first variant's over the seeds."""
@@ -144,14 +148,15 @@ class DeepConnTask:
 @dataclass(frozen=True)
 class DeepConnTrial:
     experiment: Experiment
-    variant: str
     seed: int
     splits: Splits
     introduction: Sequence[str]
     header: list[str] | None
 
     def build(self, config: RunConfig) -> Trainer:
-        return self.experiment.build(variant=self.variant, epochs=config.options["epochs"])
+        return self.experiment.build(
+            variant=config.options["variant"], epochs=config.options["epochs"]
+        )
 
     def row_maps(self, model: nn.Module, old_weights: Tensors) -> dict[str, RowMap]:
         """New users, items and words are appended, and start as they do in a new model."""
@@ -189,19 +194,14 @@ class DeepConnTrial:
         return Evaluation(model, report)
 
 
-def _variants(config: RunConfig) -> Sequence[str]:
-    variant = config.options["variant"]
-    return DeepCoNN.VARIANTS if variant == "all" else [variant]
-
-
 def _seeds(config: RunConfig) -> range:
     first = config.options["seed"]
     return range(first, first + config.options.get("seeds", 1))
 
 
 def _check_combination(config: RunConfig) -> None:
-    trials = len(_variants(config)) * len(_seeds(config))
-    if trials > 1 and (config.run.out is not None or config.checkpoint):
+    has_several = config.options["variant"] == "all" or len(_seeds(config)) > 1
+    if has_several and (config.run.out is not None or config.checkpoint):
         raise SettingError(
             f"{spell_option('out')} and {spell_option('start')} are for one model, not "
             f"{spell_option('seeds')} or {spell_option('variant', 'all')}"
