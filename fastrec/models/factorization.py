@@ -183,6 +183,7 @@ class FNN(nn.Module):
 
     An id's embedding is its weight wₑ and its vector vₑ, and so has `1 + dim` elements. Until
     `load_fm` has set them they are random. The hidden layers use ReLU, where the paper has tanh.
+    `linear` adds a further weight for each id to the output, which the paper's model lacks.
 
     >>> model = FNN([3, 5], dim=4, hidden=[16, 8])
     >>> model.load_fm(FM([3, 5], dim=4))
@@ -198,6 +199,7 @@ class FNN(nn.Module):
         *,
         dropout: float = 0.0,
         batch_norm: bool = False,
+        linear: bool = False,
         initial_bias: float = 0.0,
         widths: Iterable[int] | None = None,
         mode: str = "sum",
@@ -214,6 +216,9 @@ class FNN(nn.Module):
         inputs = len(self.embedding.sizes) * self.embedding.dim
         self.mlp = MLP(inputs, hidden, 1, dropout=dropout, batch_norm=batch_norm, **like)
         self.mlp.layers[-1].register_parameter("bias", None)  # The model has w₀ already.
+        self.has_linear = linear
+        if linear:
+            self.linear = _Weights(self.embedding.sizes, 1, **self.embedding.options() | like)
         self.initial_bias = float(initial_bias)
         self.bias = nn.Parameter(torch.full((1,), self.initial_bias, **like))
 
@@ -233,4 +238,5 @@ class FNN(nn.Module):
     def forward(
         self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
     ) -> Tensor:
-        return self.bias + self.mlp(self.embedding(ids, values, widths).flatten(1)).squeeze(1)
+        out = self.bias + self.mlp(self.embedding(ids, values, widths).flatten(1)).squeeze(1)
+        return out + self.linear(ids, values, widths).sum((1, 2)) if self.has_linear else out

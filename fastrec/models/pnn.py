@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fastrec.models.factorization import _Weights
 from fastrec.nn import MLP, FieldEmbedding, PairLayer, ProductLayer
 from fastrec.nn._arguments import Device, choice, size
 from fastrec.nn._children import reset_children
@@ -22,6 +23,7 @@ class PNN(nn.Module):
     `inner_scale` multiplies the initial size of the inner product term, if there is one. At 0 that
     term has no gradient, and so stays off.
     `initial_bias` is the output bias's initial value, which is otherwise drawn as `nn.Linear`'s.
+    `linear` adds a weight for each id to the output, which the paper's model lacks.
 
     >>> PNN([3, 5], dim=4, hidden=[16, 8], product="both")(torch.tensor([[2, 4]])).shape
     torch.Size([1])
@@ -30,6 +32,7 @@ class PNN(nn.Module):
     # Modules that fastrec 0.1.0 pickled lack these attributes.
     inner_scale: float = 1.0
     initial_bias: float | None = None
+    has_linear: bool = False
 
     def __init__(
         self,
@@ -40,6 +43,7 @@ class PNN(nn.Module):
         product: str = "inner",
         dropout: float = 0.0,
         batch_norm: bool = False,
+        linear: bool = False,
         inner_scale: float = 1.0,
         initial_bias: float | None = None,
         widths: Iterable[int] | None = None,
@@ -69,6 +73,9 @@ class PNN(nn.Module):
             **like,
         )
         self.mlp = MLP(units[0], units[1:], 1, dropout=dropout, batch_norm=batch_norm, **like)
+        self.has_linear = linear
+        if linear:
+            self.linear = _Weights(self.embedding.sizes, 1, **self.embedding.options() | like)
         self._adjust_initial_values()
 
     @property
@@ -94,4 +101,5 @@ class PNN(nn.Module):
     def forward(
         self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
     ) -> Tensor:
-        return self.mlp(self.product(self.embedding(ids, values, widths))).squeeze(1)
+        out = self.mlp(self.product(self.embedding(ids, values, widths))).squeeze(1)
+        return out + self.linear(ids, values, widths).sum((1, 2)) if self.has_linear else out
