@@ -6,13 +6,13 @@ them at a time. A batch is a slice of a buffer, which the training loop passes t
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fastrec.data import DataError
 from fastrec.data.utils.arrays import ceil_div
@@ -21,6 +21,8 @@ from fastrec.data.utils.transfer import to_device
 CHUNK_ROWS = 128  # consecutive rows that are read from disk together
 MAX_BUFFER_ROWS = 1 << 17  # the most rows in the shuffle buffer
 MAX_BUFFER_IDS = 1 << 23  # the most ids in it, which limits wide rows
+
+Forward = Callable[..., Tensor]  # a model, or a function that calls one
 
 
 class RowBuffer(Protocol):
@@ -38,7 +40,7 @@ class RowBuffer(Protocol):
     def to(self, device: torch.device) -> "RowBuffer":
         """Moves the targets, and any inputs that need no more work on the host, without waiting."""
 
-    def call_model(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
+    def call_model(self, model: Forward, index: slice, device: torch.device) -> Tensor:
         """Calls the model on the batch `index`, and returns its outputs."""
 
 
@@ -76,7 +78,7 @@ class Rows:
         """Returns the model's arguments for these rows."""
         return tuple(x[index] for x in self.inputs)
 
-    def call_model(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
+    def call_model(self, model: Forward, index: slice, device: torch.device) -> Tensor:
         inputs = to_device(self.batch(index), device)
         return model(*inputs) if self.widths is None else model(*inputs, widths=self.widths)
 
@@ -123,7 +125,7 @@ class _WeightedBuffer:
         [row_weights] = to_device([self.row_weights], device)
         return _WeightedBuffer(self.buffer.to(device), row_weights)
 
-    def call_model(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
+    def call_model(self, model: Forward, index: slice, device: torch.device) -> Tensor:
         return self.buffer.call_model(model, index, device)
 
 

@@ -188,6 +188,8 @@ def _fit_trial(
     else:
         _restore(trainer, trial, config, watcher)
     _fit(trainer, trial, config, watcher, writer, spec.title)
+    if not trainer.progress.kept_epoch:
+        watcher.say("no epoch was clearly better than the linear model, so its weights are kept")
     return trainer
 
 
@@ -284,7 +286,7 @@ def _report(trainer: Trainer, trial: Trial, config: RunConfig, evaluation: Evalu
         "scored": splits.scored_part,
         "settings": dataclasses.asdict(trainer.settings),
         "history": history,
-        "best_epoch": trainer.progress.best_epoch,
+        "best_epoch": trainer.progress.kept_epoch,
         "out": None if config.run.out is None else str(Path(config.run.out)),
         **evaluation.report,
     }

@@ -1,6 +1,9 @@
 """The training loop's two callbacks: one is told of progress, and the other saves checkpoints."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
+
+from torch import Tensor
 
 if TYPE_CHECKING:
     from fastrec.train.loop import Trainer
@@ -27,3 +30,16 @@ class CheckpointCallback(Protocol):
 
     def save(self, trainer: "Trainer") -> None:
         """Saves a checkpoint. Every process calls this at the same step."""
+
+
+class Tables:
+    """Stands between the loop and a model's embedding tables. This base class does nothing."""
+
+    def prepare(
+        self, inputs: Sequence[Tensor], options: dict[str, Any], step: int
+    ) -> Sequence[Tensor]:
+        """Returns the inputs for a call of the model in this step, with their rows up to date."""
+        return inputs
+
+    def catch_up(self) -> None:
+        """Brings every row up to date."""

@@ -117,11 +117,16 @@ def _inherited(config: RunConfig) -> dict[str, Any]:
     return {name: value for name, value in stored.items() if name not in not_inherited}
 
 
+def stored_options(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Returns a run's options, with the values that it chose for the automatic ones."""
+    return checkpoint.config["settings"] | checkpoint.config["options"]
+
+
 def _check_unchanged(
     checkpoint: Checkpoint, options: Mapping[str, Any], may_change: Collection[str], reason: str
 ) -> None:
     for name, value in options.items():
-        stored = checkpoint.config["options"].get(name)
+        stored = stored_options(checkpoint).get(name)
         if name not in may_change and value != stored:
             was = f"no {spell_option(name)}" if stored is None else spell_option(name, stored)
             raise ModelError(f"the model in {checkpoint.path} has {was}, not {value!r}; {reason}")

@@ -123,7 +123,7 @@ class ProcessGroup:
         tables = sparse_tables(model)
         for table in tables.values():
             distributed.broadcast(table.detach(), 0)
-        buffers = [name for name, _ in model.named_buffers()]  # training changes none of them
+        buffers = [name for name, _ in model.named_buffers()]  # are the same in every process
         ignore_in_data_parallel(model, [*tables, *buffers])
         return DistributedDataParallel(model), list(tables.values())
 

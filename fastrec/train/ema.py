@@ -18,12 +18,19 @@ class EMA:
 
     An update passes over whole embedding tables. Where those may be large, `updates_per_epoch`
     limits its cost; by default, there is one after every step.
+
+    The first updates give a mean in which update n has about the weight n ** `power`. A higher
+    power forgets the untrained weights sooner.
     """
 
     def __init__(
-        self, model: nn.Module, decay: float = 0, updates_per_epoch: int | None = None
+        self,
+        model: nn.Module,
+        decay: float = 0,
+        updates_per_epoch: int | None = None,
+        power: float = 0,
     ) -> None:
-        self.decay, self.updates_per_epoch = decay, updates_per_epoch
+        self.decay, self.updates_per_epoch, self.power = decay, updates_per_epoch, power
         trainable = {name: p.detach() for name, p in model.named_parameters() if p.requires_grad}
         self.weights = trainable if decay else {}
         self.reset()
@@ -38,8 +45,8 @@ class EMA:
         return before * updates // rows < after * updates // rows
 
     def update(self, count: int) -> None:
-        """Makes update number `count`. As a warm-up, the first ones give a plain mean."""
-        rate = max(1 - self.decay, 1 / count)
+        """Makes update number `count`, which starts at 1."""
+        rate = max(1 - self.decay, (1 + self.power) / (count + self.power))
         for name, weight in self.weights.items():
             self.averages[name].lerp_(weight, rate)
 

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from fastrec.data.rows import RowBuffer, RowSource, iter_buffers
-from fastrec.train.callbacks import CheckpointCallback, Watcher
+from fastrec.train.batch_norm import BatchNorms
+from fastrec.train.callbacks import CheckpointCallback, Tables, Watcher
 from fastrec.train.distributed import ProcessGroup
 from fastrec.train.ema import EMA
 from fastrec.train.inference import device_of, outputs_and_targets
@@ -22,6 +23,8 @@ from fastrec.train.settings import Settings
 
 # Reading the loss waits for a GPU, or for the other processes, so there it is not done every step.
 STEPS_BETWEEN_SYNCS = 16
+# In the loss summed over the validation rows. It matters only where those are few.
+MIN_GAIN_OVER_FALLBACK = 2
 
 Tensors = dict[str, Tensor]
 
@@ -42,7 +45,15 @@ class Progress:
     averaged: int = 0  # EMA updates in all epochs
     best_epoch: int = 0
     best_loss: float | None = None
+    loss_to_beat: float | None = None  # for an epoch to replace the fallback, if there is one
     history: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def kept_epoch(self) -> int:
+        """The epoch whose weights are kept: the best one, or 0 for the fallback."""
+        if self.loss_to_beat is None or self.best_loss is None:
+            return self.best_epoch
+        return self.best_epoch if self.best_loss < self.loss_to_beat else 0
 
     def next_epoch(self) -> None:
         self.epoch += 1
@@ -67,9 +78,14 @@ class Trainer:
     group: ProcessGroup = field(default_factory=ProcessGroup)
     progress: Progress = field(default_factory=Progress)
     best_weights: Tensors = field(default_factory=dict)
+    tables: Tables = field(default_factory=Tables)
+    # If given, the initial weights with these changes are what is kept unless an epoch is better.
+    fallback: Tensors | None = None
+    is_update: bool = False  # whether the model has learned from other rows than these before
 
     def __post_init__(self) -> None:
         self.device = device_of(self.model)
+        self._norms = BatchNorms(self.model, frozen=self.is_update)
 
     @property
     def finished(self) -> bool:
@@ -87,9 +103,12 @@ class Trainer:
         """Trains, then loads the best epoch's weights: without validation rows, the last one's."""
         watcher = watcher or Watcher()
         module, sparse_tables = self.group.wrap(self.model)
+        if self.fallback is not None and len(validation):
+            self._keep_fallback(self.fallback, train, validation)
         while not self.finished:
-            self._train_epoch(module, sparse_tables, train, watcher, checkpointer)
-            watcher.epoch(self._end_epoch(validation))
+            with self._norms.shared(self.group.size):
+                self._train_epoch(module, sparse_tables, train, watcher, checkpointer)
+            watcher.epoch(self._end_epoch(train, validation))
             if checkpointer:
                 checkpointer.save(self)
         self.model.load_state_dict(self.best_weights)
@@ -124,6 +143,7 @@ class Trainer:
             pending_loss.add_(self._step(module, sparse_tables, buffer, start, stop), alpha=count)
             if self.ema.is_due(progress.done, progress.done + count, total):
                 progress.averaged += 1
+                self.tables.catch_up()
                 self.ema.update(progress.averaged)
             progress.done += count
             is_last = progress.done == total
@@ -131,6 +151,7 @@ class Trainer:
                 save = self._sync(pending_loss, checkpointer is not None and checkpointer.is_due())
                 progress.seconds = time.perf_counter() - started
                 if checkpointer and save and not is_last:
+                    self.tables.catch_up()
                     checkpointer.save(self)
                 watcher.step(progress.epoch, progress.done, total)
 
@@ -159,12 +180,19 @@ class Trainer:
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
+
+        def forward(*inputs: Tensor, **options: Any) -> Tensor:
+            outputs = module(*self.tables.prepare(inputs, options, self.progress.steps), **options)
+            self._norms.end_call()
+            return outputs
+
+        self._norms.start_step(stop - start)
         with (
             torch.autocast(self.device.type, torch.bfloat16)
             if self.bfloat16
             else contextlib.nullcontext()
         ):
-            outputs = buffer.call_model(module, shard, self.device)
+            outputs = buffer.call_model(forward, shard, self.device)
         weights = None if buffer.row_weights is None else buffer.row_weights[shard]
         loss = self.objective.loss(outputs.float(), buffer.targets[shard], weights)
         if loss_weight != 1:
@@ -189,21 +217,19 @@ class Trainer:
         self.progress.loss += loss
         return wants_checkpoint
 
-    def _end_epoch(self, validation: RowSource) -> dict[str, Any]:
+    def _end_epoch(self, train: RowSource, validation: RowSource) -> dict[str, Any]:
         """Validates, keeps the weights if they are the best yet, and returns the epoch's record."""
         progress, metric = self.progress, self.objective.metric
+        self.tables.catch_up()
         with self.ema.applied():
-            scores = self.group.run_on_main(lambda: self.scores(validation))
+            scores = self._validate(train, validation)
             loss = scores[metric]  # None without validation rows
             if loss is not None:
                 self.check_finite(loss, "the validation loss")
             if progress.best_loss is None or loss < progress.best_loss:
                 progress.best_loss, progress.best_epoch = loss, progress.epoch
-                self.best_weights = {}  # frees the old copy before the new one is made
-                self.best_weights = {
-                    name: value.to("cpu", copy=True)
-                    for name, value in self.model.state_dict().items()
-                }
+                if progress.kept_epoch:
+                    self._keep_weights()
         record = {
             "epoch": progress.epoch,
             f"training_{metric}": progress.loss * self.objective.metric_scale / progress.done,
@@ -213,3 +239,25 @@ class Trainer:
         progress.history.append(record)
         progress.next_epoch()
         return record
+
+    def _keep_fallback(self, changes: Tensors, train: RowSource, validation: RowSource) -> None:
+        """Keeps the fallback's weights, until an epoch beats them by more than chance would."""
+        initial = {name: self.model.get_parameter(name).detach().clone() for name in changes}
+        self.model.load_state_dict(changes, strict=False)
+        loss = self._validate(train, validation)[self.objective.metric]
+        assert loss is not None
+        margin = MIN_GAIN_OVER_FALLBACK * self.objective.metric_scale / len(validation)
+        self.progress.loss_to_beat = loss - margin
+        self._keep_weights()
+        self.model.load_state_dict(initial, strict=False)
+
+    def _validate(self, train: RowSource, validation: RowSource) -> Scores:
+        """Readies the current weights for scoring, and scores them on the validation rows."""
+        self._norms.calibrate(train)
+        return self.group.run_on_main(lambda: self.scores(validation))
+
+    def _keep_weights(self) -> None:
+        self.best_weights = {}  # frees the old copy before the new one is made
+        self.best_weights = {
+            name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()
+        }

@@ -42,6 +42,14 @@ def is_pretraining(checkpoint: Checkpoint) -> bool:
     return KEY in checkpoint.config
 
 
+def own_checkpoint(config: RunConfig) -> Checkpoint | None:
+    """Returns the run's checkpoint, unless that holds the model which comes before `config`'s."""
+    checkpoint = config.checkpoint
+    if checkpoint and is_pretraining(checkpoint):
+        return checkpoint if checkpoint.config[KEY]["model"] == config.model else None
+    return checkpoint
+
+
 def marked_as_pretraining(contents: TaskContents, first: RunConfig) -> TaskContents:
     """Marks checkpoints as the first model's. The run is unfinished even once that is trained."""
     marks = {KEY: {"model": first.model, "options": first.options}, "finished": False}

@@ -26,6 +26,7 @@ from fastrec.train.settings import (
     Variant,
     dropout_setting,
 )
+from fastrec.train.tabular import defaults
 from fastrec.train.tabular.task import TabularTask
 from fastrec.train.task import Task
 
@@ -60,18 +61,25 @@ class FfmSettings(FmSettings):
 @dataclass(frozen=True, kw_only=True)
 class DeepFmSettings(FmSettings):
     hidden: Widths = setting((128, 128), "Widths of the hidden layers.", range=LAYER_WIDTH)
-    dropout: float = dropout_setting(0.3)
+    dropout: float = dropout_setting(0.2)
+    batch_norm: bool = setting(True, "Use batch norm in each hidden layer.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class PnnSettings(DeepFmSettings):
+class FnnSettings(DeepFmSettings):
+    linear: bool = setting(
+        False,
+        "Add a linear term to the network's output, which the paper's model lacks.",
+        automatic="on with a linear start",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PnnSettings(FnnSettings):
     product: Product = setting("inner", "The kind of product layer.")
-    # At 1 the model learns strong interactions sooner, but on real ratings the inner product term
-    # overfits before the other terms have learned.
     inner_scale: float = setting(
-        0.1,
-        "Initial scale of the inner product term. At 1, it learns sooner but overfits sooner. "
-        "At 0, it has no gradient and stays off.",
+        1.0,
+        "Initial scale of the inner product term. At 0, it has no gradient and stays off.",
         range=NON_NEGATIVE,
         no_effect=(When("product", ("outer", "pair", "kernel")),),
     )
@@ -81,12 +89,12 @@ MODELS: dict[str, ModelSpec] = {
     "pnn": ModelSpec(
         "PNN",
         "Predict clicks or ratings with a product-based neural network.",
-        TabularTask(models.PNN, PnnSettings),
+        TabularTask(models.PNN, PnnSettings, defaults.network),
     ),
     "lr": ModelSpec(
         "LR",
         "Predict clicks with logistic regression, or ratings with linear regression.",
-        TabularTask(models.LR, TabularSettings),
+        TabularTask(models.LR, TabularSettings, defaults.linear, unused=("l2", "weight_decay")),
     ),
     "fm": ModelSpec(
         "FM",
@@ -101,13 +109,13 @@ MODELS: dict[str, ModelSpec] = {
     "deepfm": ModelSpec(
         "DeepFM",
         "Predict clicks or ratings with a factorization machine and an MLP.",
-        TabularTask(models.DeepFM, DeepFmSettings),
+        TabularTask(models.DeepFM, DeepFmSettings, defaults.network),
     ),
     "fnn": ModelSpec(
         "FNN",
         "Predict clicks or ratings with an MLP on embeddings that start from a factorization "
         "machine's. That is trained first, with --dim and otherwise its own defaults.",
-        TabularTask(models.FNN, DeepFmSettings),
+        TabularTask(models.FNN, FnnSettings, defaults.network),
         Pretraining("fm", shared=("dim",), transfer=models.FNN.load_fm),
     ),
     "deepconn": ModelSpec(
@@ -165,6 +173,8 @@ class TrainOptions(TypedDict, total=False):
     dim: int | None
     hidden: int | Sequence[int] | None
     dropout: float | None
+    batch_norm: bool | None
+    linear: bool | None
     product: Product | None
     inner_scale: float | None
     variant: Variant | None
@@ -178,6 +188,13 @@ class TrainOptions(TypedDict, total=False):
     learning_rate: float | None
     lr: float | None
     weight_decay: float | None
+    l2: float | None
+    linear_l2: float | None
+    all_rows: bool | None
+    train_unseen: bool | None
+    ema_decay: float | None
+    ema_power: float | None
+    linear_start: bool | None
     batch_size: int | None
     epochs: int | None
     patience: int | None

@@ -46,6 +46,7 @@ class Settings:
     learning_rate: float = setting(
         2e-3,
         "The optimizer's learning rate.",
+        automatic="by the model and the number of rows",
         group="Training",
         scope=Scope.TUNING,
         range=NON_NEGATIVE,
@@ -54,7 +55,7 @@ class Settings:
     batch_size: int = setting(
         256,
         "Rows in a step, summed over all processes.",
-        automatic="256 to 4096, by the number of rows",
+        automatic="128 to 4096, by the number of rows",
         group="Training",
         scope=Scope.TUNING,
         range=COUNT,
@@ -62,6 +63,7 @@ class Settings:
     epochs: int = setting(
         20,
         "Maximum number of epochs. The best one is kept.",
+        automatic="3 to 100, by the number of rows",
         group="Training",
         scope=Scope.STOPPING,
         range=COUNT,
@@ -69,23 +71,64 @@ class Settings:
     patience: int = setting(
         2,
         "Stop early after this many epochs without a better validation loss.",
+        automatic="2, or 5 under 4,096 rows",
         group="Training",
         scope=Scope.STOPPING,
         range=COUNT,
     )
 
 
+def _tuning_setting(default: Any, help: str, **rest: Any) -> Any:
+    return setting(default, help, group="Training", scope=Scope.TUNING, **rest)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TabularSettings(Settings):
     """The base of a tabular model's settings. Each field that a subclass adds is passed to the
-    model's constructor."""
+    model's constructor. `tabular.defaults` chooses the values of the automatic ones."""
 
-    weight_decay: float = setting(
-        0.3,
-        "Decoupled, as in AdamW. In an embedding table, only the rows that a step touches decay.",
-        group="Training",
-        scope=Scope.TUNING,
+    weight_decay: float = _tuning_setting(
+        0.0,
+        "Decoupled, as in AdamW, for the layers' weights and for a table without an L2 penalty.",
+        automatic="by the model and the number of rows",
         range=NON_NEGATIVE,
+    )
+    l2: float = _tuning_setting(
+        0.0,
+        "L2 penalty on the embeddings, as Adam's weight_decay.",
+        automatic="by the number of rows for PNN, DeepFM and FNN, otherwise 0",
+        range=NON_NEGATIVE,
+    )
+    linear_l2: float = _tuning_setting(
+        0.0,
+        "L2 penalty on the linear term, which has one weight for each id.",
+        automatic="the linear baseline's",
+        range=NON_NEGATIVE,
+    )
+    all_rows: bool = _tuning_setting(
+        False,
+        "Let penalties and momentum reach the ids that a batch lacks, as dense Adam does.",
+        automatic="on, except in a warm start, and for LR, FM and FFM from a million rows",
+    )
+    train_unseen: bool = _tuning_setting(
+        True, "Treat a few values as unseen in each step, to train the ids that new values get."
+    )
+    ema_decay: float = _tuning_setting(
+        0.975,
+        "Decay of the weights' moving average, which is updated 16 times an epoch. 0 turns it off.",
+        range=(0, 1),
+    )
+    ema_power: float = _tuning_setting(
+        3.0,
+        "The higher, the sooner that average forgets the first updates. At 0 they count equally.",
+        range=(0, 1000),
+    )
+    linear_start: bool = setting(
+        False,
+        "Start a model that has a linear term from the linear baseline, and keep that start unless "
+        "an epoch is better.",
+        automatic="on under 20,000 rows, or for LR, FM and FFM under a million",
+        group="Training",
     )
 
 
@@ -109,8 +152,10 @@ class DeepConnSettings(Settings):
     )
     latent: int = setting(50, "Output size of each tower.", range=LAYER_WIDTH)
     dropout: float = dropout_setting(0.5)
+    learning_rate: float = 2e-3
     batch_size: int = 128
     epochs: int = 30
+    patience: int = 2
 
 
 def _run_setting(default: Any, help: str, group: Group = "Saving", **rest: Any) -> Any:

@@ -1,5 +1,4 @@
 import json
-import statistics
 from unittest import mock
 
 import pytest
@@ -27,7 +26,7 @@ def test_info_names_what_runs():
 
 
 def test_pnn_beats_the_linear_baseline_on_the_synthetic_log_and_repeats():
-    words = "train", "pnn", "--epochs", 2, "--inner-scale", 1
+    words = "train", "pnn", "--epochs", 2
     result = run_json(*words)
     assert result["test"]["auc"] > result["baseline"]["auc"] + 0.1
     assert result["test"]["logloss"] < result["baseline"]["logloss"]
@@ -38,8 +37,9 @@ def test_pnn_beats_the_linear_baseline_on_the_synthetic_log_and_repeats():
 
 def test_pnn_on_real_criteo_rows(real_data, no_formula):
     path = real_data / "criteo" / "train-10k.txt"
-    aucs = [run_json("train", "pnn", path, "--seed", seed)["test"]["auc"] for seed in range(5)]
-    assert statistics.mean(aucs) >= 0.72
+    result = run_json("train", "pnn", path)
+    assert result["baseline"]["auc"] >= 0.735  # scikit-learn's logistic regression has 0.736
+    assert result["test"]["auc"] >= result["baseline"]["auc"] - 0.005
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_other_labels_are_ratings():
 def test_rare_out_of_vocabulary_and_missing_values_have_ids_of_their_own():
     seen = ["007"] * 10 + ["7"] * 10 + ["seldom"] * 9 + ["once"]
     test = labelled(word=["007", "7", "seldom", "once", "never", "", None, 7.0] * 20)
-    data = encoded(labelled(word=seen), test, validation_share=0)
+    data = encoded(labelled(word=seen), test, validation_share=0, min_count=10)
     expected = [
         FIRST_VALUE_ID,
         FIRST_VALUE_ID + 1,

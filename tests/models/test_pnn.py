@@ -5,7 +5,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 import fastrec
 from fastrec.data.synthetic import synthetic_clicks
 from fastrec.models import PNN
-from fastrec.train.ema import EMA
+from fastrec.train import train
 from fastrec.train.registry import PnnSettings
 from fastrec.train.tabular.build import build_model, build_trainer
 
@@ -38,15 +38,14 @@ def test_fused_and_reference_models_train_alike_step_by_step(product, kernel):
 
 
 def auc(data, product, **settings):
-    """With the layers' own initial scales, and little to hold training back."""
-    settings |= {"inner_scale": 1, "dropout": 0.1, "weight_decay": 0}
+    """Tests the layers' own initial scales, with no batch norm, penalty or weight averaging."""
+    settings |= {"batch_norm": False, "dropout": 0.1, "ema_decay": 0}
     torch.manual_seed(0)
     settings = PnnSettings(product=product or "outer", **settings)
     model = build_model(PNN, data.encoding, settings)
     if product is None:
         model.product.products.clear()
     trainer = build_trainer(model, data.encoding, settings)
-    trainer.ema = EMA(model)  # none, for it would trail a short run
     trainer.fit(data.train, data.validation)
     return trainer.scores(data.test)["auc"]
 
@@ -59,9 +58,19 @@ def test_each_product_term_helps_from_the_first_epoch(fields, dim):
         assert auc(data, product, dim=dim, epochs=1) > without + 0.01, product
 
 
-def test_the_inner_product_still_leads_when_training_has_ended():
-    data = synthetic_clicks()
-    assert auc(data, "inner") > auc(data, None) + 0.02
+def default_auc(**options):
+    return train("pnn", **options).report["test"]["auc"]
+
+
+def test_with_the_defaults_the_inner_product_leads_after_four_epochs():
+    assert default_auc(epochs=4) > default_auc(epochs=4, inner_scale=0) + 0.01
+
+
+@pytest.mark.slow
+def test_with_the_defaults_each_product_leads_when_training_has_ended():
+    without = default_auc(inner_scale=0)
+    for product in PRODUCTS:
+        assert default_auc(product=product) > without + 0.01, product
 
 
 def test_any_depth_but_none():

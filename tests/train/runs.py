@@ -38,9 +38,8 @@ def without_learning_curve():
 
 
 def without_baseline():
-    """Skips fitting the linear baseline, which takes longer than a small run. It has no scores."""
-    fit = mock.Mock(**{"return_value.scores.return_value": {}})
-    return mock.patch("fastrec.train.tabular.task.fit_linear", fit)
+    """Leaves the linear baseline's weights at 0, as solving takes longer than a small run."""
+    return mock.patch("fastrec.train.tabular.baseline._solve", new=mock.Mock(return_value=1.0))
 
 
 def tensors(path):

@@ -12,6 +12,7 @@ from fastrec.data import DataError
 from fastrec.data.tabular import prepare
 from fastrec.train import Comparison, SettingError, compare, train
 from fastrec.train.deepconn import experiment
+from fastrec.train.tabular import task
 from tests.cli.test_commands import run
 from tests.data.datasets import columns, save, shop, weighted
 from tests.train.runs import Notes, small, without_baseline
@@ -36,7 +37,8 @@ def _no_baseline():
 @pytest.fixture(scope="module")
 def report():
     with (
-        without_baseline() as baseline,
+        without_baseline(),
+        mock.patch.object(task, "fit_linear", wraps=task.fit_linear) as baseline,
         mock.patch.object(prepare, "read_datasets", wraps=prepare.read_datasets) as read,
         mock.patch.object(prepare, "prepare", wraps=prepare.prepare) as encode,
     ):

@@ -9,25 +9,28 @@ from fastrec import models
 from fastrec.train import train
 from tests.train.runs import small
 
+NETWORK = {"dim": 16, "hidden": [128, 128], "dropout": 0.2, "batch_norm": True}
 DEFAULTS = {
     "lr": (models.LR, {}),
     "fm": (models.FM, {"dim": 16}),
     "ffm": (models.FFM, {"dim": 4}),
-    "deepfm": (models.DeepFM, {"dim": 16, "hidden": [128, 128], "dropout": 0.3}),
-    "pnn": (models.PNN, {"dim": 16, "hidden": [128, 128], "dropout": 0.3, "inner_scale": 0.1}),
+    "deepfm": (models.DeepFM, NETWORK),
+    "pnn": (models.PNN, NETWORK),
 }
 
 
 @pytest.mark.parametrize("kind", DEFAULTS)
 def test_training_starts_from_the_constructors_weights(kind):
-    trained = train(kind, **small(kind) | {"epochs": 1}, learning_rate=0, seed=3).model
+    options = small(kind) | {"epochs": 1, "linear_start": False}
+    trained = train(kind, **options, learning_rate=0, seed=3).model
     model_class, arguments = DEFAULTS[kind]
     rate = trained.encoding.label.mean
     torch.manual_seed(3)
     built = model_class(
         trained.encoding.sizes, **arguments, initial_bias=math.log(rate / (1 - rate))
     )
-    torch.testing.assert_close(trained.module.state_dict(), built.state_dict(), rtol=0, atol=0)
+    weights = [dict(model.named_parameters()) for model in (trained.module, built)]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 def test_resetting_keeps_the_initial_bias():

@@ -21,7 +21,7 @@ from tests.train.runs import TABULAR_MODELS, CtrlC, assert_same, small, without_
 RUNS = {kind: (kind, {"batch_size": 75}) for kind in [*TABULAR_MODELS, "deepconn"]}
 RUNS["word vectors"] = "deepconn", {"batch_size": 75, "train_vectors": True}
 RUNS["one row"] = "pnn", {"batch_size": 431}
-RUNS["ragged lists"] = "deepfm", {"batch_size": 75, "data": uneven_rows()}
+RUNS["ragged lists"] = "deepfm", {"batch_size": 75, "data": uneven_rows(), "batch_norm": False}
 RUNS["weights"] = (
     "fnn",
     {"batch_size": 75, "data": weighted(), "weight": "w", "keep_negatives": 0.5},
@@ -30,14 +30,16 @@ RUNS["weights"] = (
 
 def train_all(folder):
     for name, (kind, options) in RUNS.items():
-        dropout = {} if kind in ("fm", "ffm") else {"dropout": 0}
+        layers = {} if kind in ("fm", "ffm") else {"dropout": 0}
+        if kind in ("pnn", "deepfm", "fnn"):
+            layers["hidden"] = [16, 8]  # With more units, rounding is likely to flip some ReLU.
         with without_learning_curve():
-            train(kind, **small(kind) | options | dropout, out=folder / name)
+            train(kind, **small(kind) | options | layers, out=folder / name)
 
 
 def stop_and_resume(folder):
-    """With dropout. Only the second process is told to stop."""
-    options = small("pnn") | {"batch_size": 10, "resume": True}
+    """With dropout, and ragged lists under batch norm. Only the second process is told to stop."""
+    options = small("pnn") | {"data": uneven_rows(), "batch_size": 20, "resume": True}
     train("pnn", **options, out=folder / "whole")
     with mock.patch("fastrec.train.api.Watcher", return_value=CtrlC(4)), pytest.raises(Stopped):
         train("pnn", **options, out=folder / "broken", watcher=Watcher())

@@ -92,7 +92,7 @@ def another_value(option, value):
     if option.type is int:
         return value + 1
     if option.type is float:
-        return value / 2
+        return value / 2 or 0.5
     if option.type == Widths:
         return [width + 1 for width in value]
     return next(choice for choice in typing.get_args(option.type) if choice != value)
@@ -101,13 +101,20 @@ def another_value(option, value):
 @pytest.mark.parametrize("model", MODELS)
 @without_baseline()
 def test_every_setting_changes_the_scores(model):
-    options = small(model) | {"epochs": 1}
+    # Without validation rows the trained weights are kept, even if the linear start was better.
+    options = small(model) | {"epochs": 1, "validation_share": 0}
+    if model == "deepconn":
+        del options["validation_share"]
+    else:  # Only a column with many values has any hidden from training.
+        options["data"] |= {"street": [f"s{row % 30}" for row in range(600)]}
     usual = train(model, **options).report
     declared = {option.name: option for option in MODELS[model].options}
     # Every other option is checked above, or is one that `train` itself acts on.
     others = fields(FileOptions, ColumnOptions, ReviewColumns, SplitOptions) | names(COMMON_OPTIONS)
-    assert declared.keys() - others - {"vectors", "seeds"} == usual["settings"].keys()
-    for name, value in (usual["settings"] | {"seed": 0}).items():
+    unused = set(getattr(MODELS[model].task, "unused", ()))
+    settings = {name: value for name, value in usual["settings"].items() if name not in unused}
+    assert declared.keys() - others - {"vectors", "seeds"} == settings.keys()
+    for name, value in (settings | {"seed": 0}).items():
         if name != "patience":  # see test_patience_decides_when_training_stops
             changed = train(model, **options | {name: another_value(declared[name], value)}).report
             assert changed["test"] != usual["test"], name
@@ -119,7 +126,7 @@ def test_patience_decides_when_training_stops(model):
     options = small(model) | {"learning_rate": 0, "epochs": 9}
     for patience in (1, 2):
         report = train(model, **options | {"patience": patience}).report
-        assert len(report["history"]) == report["best_epoch"] + patience
+        assert len(report["history"]) == 1 + patience
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def test_a_warm_start_with_pooled_columns_changes_no_score(tmp_path):
 def test_a_rare_value_gets_its_id_once_it_has_come_often_enough(tmp_path):
     rows = {"label": [0, 1] * 10, "word": ["common"] * 14 + ["rare"] * 6}
     options = {"out": tmp_path / "m", "test_share": 0, "validation_share": 0}
-    assert train("fm", rows, **options).model.encoding.sizes == [4]
+    assert train("fm", rows, **options, min_count=10).model.encoding.sizes == [4]
     assert train(
         "fm", rows, **options, start=tmp_path / "m", overwrite=True
     ).model.encoding.sizes == [5]

@@ -97,15 +97,16 @@ def test_history_and_learning_curve(original):
 
 def test_early_stopping_keeps_the_best_weights():
     noise = np.random.default_rng(0).integers([2, 40, 40, 40], size=(2, 600, 4))
-    result = train("deepfm", noise[0], validation=noise[1], label=0, min_count=1, batch_size=32)
+    result = train("deepfm", noise[0], validation=noise[1], label=0, linear_start=False)
     losses = [record["validation_logloss"] for record in result.report["history"]]
-    assert len(losses) == result.report["best_epoch"] + 2
+    assert len(losses) == result.report["best_epoch"] + result.report["settings"]["patience"]
     assert result.model.evaluate(noise[1])["test"]["logloss"] == min(losses) < losses[-1]
 
 
 @pytest.mark.parametrize("kind", ["pnn", "deepfm", "deepconn"])
 def test_bfloat16_trains_nearly_as_float32(kind):
-    half, full = (train(kind, **small(kind), bfloat16=x).report["test"] for x in (True, False))
+    options = small(kind) | ({} if kind == "deepconn" else {"linear_start": False})
+    half, full = (train(kind, **options, bfloat16=x).report["test"] for x in (True, False))
     name = "mse" if kind == "deepconn" else "logloss"
     assert half[name] != full[name]
     assert half[name] == pytest.approx(full[name], rel=0.05)
@@ -185,7 +186,7 @@ def test_damage_to_any_file_is_refused(model, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3, "save": None}, "version 3, newer than this fastrec's 2; upgrade"),
+        ({"version": 4, "save": None}, "version 4, newer than this fastrec's 3; upgrade"),
         ({"format": "other"}, "not as fastrec writes it"),
         ({"save": "../elsewhere"}, "not as fastrec writes it"),
     ],

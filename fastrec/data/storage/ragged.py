@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from fastrec.data.rows import Forward
 from fastrec.data.storage.chunks import plan_reads
 from fastrec.data.storage.padded import PADDING_ID, FieldEntries
 from fastrec.data.utils.arrays import concat_ranges, exclusive_cumsum
@@ -50,7 +51,7 @@ class RaggedRows:
         """Returns the model's arguments for these rows, with every field at its full width."""
         return self._pad(np.arange(*index.indices(len(self))), self.widths)
 
-    def call_model(self, model: nn.Module, index: slice, device: torch.device) -> Tensor:
+    def call_model(self, model: Forward, index: slice, device: torch.device) -> Tensor:
         """Calls the model on each length bucket of a batch, and returns the outputs in order."""
         rows = np.arange(*index.indices(len(self)))
         buckets, outputs = [], []

@@ -46,6 +46,8 @@ class EncodedData:
     overlap_finders: dict[str, Callable[[], Overlap]] = field(default_factory=dict)
     # The share of the negative training rows, by weight, that down-sampling has left in `train`.
     negative_share: float = 1.0
+    # By the model's field and id, the id that its value would have if training had not seen it.
+    unseen_ids: list[np.ndarray] = field(default_factory=list)
 
     @property
     def sizes(self) -> list[int]:

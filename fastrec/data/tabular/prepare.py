@@ -1,5 +1,6 @@
 """The drivers: they take a user's data through the stages, for training and for scoring."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -62,7 +63,8 @@ def prepare(
     # 5. Batches: the training loop draws them from these rows with `data.rows.iter_buffers`.
     rows = [_weighted_split(data, number, split.rows) for number, split in enumerate(encoded)]
     is_new = saved_encoding is None
-    return report.summarise(data, encoding, encoded, previous_ids, rows, is_new)
+    summary = report.summarise(data, encoding, encoded, previous_ids, rows, is_new)
+    return dataclasses.replace(summary, unseen_ids=vocabulary.unseen_ids(data.dataset, encoding))
 
 
 def _weighted_split(data: LabelledData, split: int, rows: RowSource) -> RowSource:

@@ -50,7 +50,7 @@ def locked_writer(
         writer, refusal = None, None
         if out is not None:
             if group.is_main:
-                files = [file for source in inputs for file in _files_of(source)]
+                files = [file for source in inputs for file in files_of(source)]
                 try:
                     writer = stack.enter_context(Writer(Path(out), files))
                 except ModelError as error:
@@ -61,10 +61,10 @@ def locked_writer(
         yield writer
 
 
-def _files_of(source: Any) -> list[Path]:
+def files_of(source: Any) -> list[Path]:
     """Returns the files that a path, a pattern or a list of them names. Data in memory has none."""
     if isinstance(source, list | tuple) and all(isinstance(x, str | os.PathLike) for x in source):
-        return [file for path in source for file in _files_of(path)]
+        return [file for path in source for file in files_of(path)]
     if not isinstance(source, str | os.PathLike):
         return []
     try:
@@ -108,6 +108,7 @@ class Checkpointer:
         config = {
             "model": self._config.model,
             "options": self._config.options,
+            "settings": dataclasses.asdict(trainer.settings),
             "finished": trainer.finished,
             "data": self._config.fingerprint,
             **self._contents.config,
@@ -127,7 +128,7 @@ class Checkpointer:
         self._writer.update(HISTORY, history.as_csv(progress.history))
         self._writer.update(CURVE, None)
         if with_curve and progress.history:
-            curve = history.learning_curve(progress.history, progress.best_epoch, self._title)
+            curve = history.learning_curve(progress.history, progress.kept_epoch, self._title)
             self._writer.update(CURVE, curve)
 
     @contextlib.contextmanager

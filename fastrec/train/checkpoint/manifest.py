@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-FORMAT, VERSION = "fastrec model", 2
+FORMAT, VERSION = "fastrec model", 3
 MANIFEST = "model.json"
 SAVE_NAME = re.compile(r"fastrec-save-(\d+)")
 _FILE_NAME = re.compile(r"[a-z]+\.(json|safetensors)")

@@ -5,10 +5,37 @@ from typing import Any
 # Version 1 did not record how long its lists were. Longer ones are still scored in full.
 _LIST_WIDTH = 8
 
+# How tabular models were built and trained before version 3 made these options.
+_EARLIER_OPTIONS = {
+    "batch_norm": False,
+    "linear": False,
+    "linear_start": False,
+    "l2": 0.0,
+    "linear_l2": 0.0,
+    "all_rows": False,
+    "train_unseen": False,
+    "ema_decay": 0.9,
+    "ema_power": 0.0,
+}
+
 
 def migrate(files: dict[str, Any], version: int) -> None:
     if version == 1:
         _from_version_1(files)
+    if version <= 2:
+        _from_version_2(files)
+
+
+def earlier_batch_size(rows: int) -> int:
+    """Returns the default batch size before version 3, which was not stored. Resuming needs it."""
+    return min(4096, max(256, 1 << (rows // 1000).bit_length()))
+
+
+def _from_version_2(files: dict[str, Any]) -> None:
+    config = files["config"]
+    config["settings"] = {}
+    if "reviews" not in files:
+        config["options"] |= _EARLIER_OPTIONS
 
 
 def _from_version_1(files: dict[str, Any]) -> None:

@@ -49,7 +49,8 @@ def resume(trainer: Trainer, checkpoint: Checkpoint) -> None:
     for name, average in trainer.ema.averages.items():
         average.copy_(latest.pop(f"average/{name}"))
     trainer.model.load_state_dict(latest)
-    trainer.best_weights = best if trainer.progress.best_epoch else {}
+    has_best = trainer.progress.best_epoch or trainer.progress.loss_to_beat is not None
+    trainer.best_weights = best if has_best else {}
     _load_optimizer(trainer, checkpoint.files.pop("optimizer"), {})
 
 

@@ -11,7 +11,7 @@ from fastrec.data.messages import spell_option
 from fastrec.train import variants
 from fastrec.train.api import load_data, train_each
 from fastrec.train.callbacks import Watcher
-from fastrec.train.checkpoint.checkpointer import _files_of
+from fastrec.train.checkpoint.checkpointer import files_of
 from fastrec.train.checkpoint.output import open_output
 from fastrec.train.comparison import curves
 from fastrec.train.comparison.lineup import make_lineup, split_options
@@ -79,7 +79,7 @@ def compare(
         files = {}
         if own["out"] is not None and group.is_main:
             curves.require_matplotlib()
-            inputs = [path for source in sources for path in _files_of(source)]
+            inputs = [path for source in sources for path in files_of(source)]
             files = stack.enter_context(_outputs(Path(own["out"]), inputs, own["overwrite"]))
         _, [trial] = load_data(MODELS[first.model].task, sources, first, group)
         reports = [

@@ -48,7 +48,7 @@ def learning_curves(report: Report) -> "Figure":
                     linewidth=1,
                     marker="o",
                     markersize=4,
-                    markevery=[run["best_epoch"] - 1],
+                    markevery=[run["best_epoch"] - 1] if run["best_epoch"] else [],
                     label=title if run is model["runs"][0] else None,
                 )
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")

@@ -2,19 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from torch import nn
 
-from fastrec import optim
+from fastrec import models, optim
 from fastrec.data.tabular.fields import FeatureEncoding
+from fastrec.nn import FieldEmbedding, PairLayer, ProductLayer
 from fastrec.train.ema import EMA
-from fastrec.train.loop import Trainer
+from fastrec.train.inference import device_of
+from fastrec.train.loop import Tensors, Trainer
 from fastrec.train.objective import LogLoss, Objective, SquaredError
 from fastrec.train.settings import TabularSettings
+from fastrec.train.tabular.tables import TabularTables, UnseenValues
 
-EMA_DECAY, EMA_UPDATES_PER_EPOCH = 0.9, 16
+EMA_UPDATES_PER_EPOCH = 16
 
 ModelClass = Callable[..., nn.Module]
 
@@ -42,7 +47,7 @@ def architecture(settings: TabularSettings) -> dict[str, Any]:
 def build_model(
     model_class: ModelClass, encoding: FeatureEncoding, settings: TabularSettings
 ) -> nn.Module:
-    """Calls the model's constructor. Nothing alters the model afterwards."""
+    """Calls the model's constructor."""
     return model_class(
         encoding.sizes,
         **architecture(settings),
@@ -53,19 +58,65 @@ def build_model(
     )
 
 
+def linear_term(model: nn.Module) -> FieldEmbedding | None:
+    """Returns the model's table of one weight for each id, if it has one."""
+    table = getattr(model, "linear", None)
+    return table if isinstance(table, FieldEmbedding) else None
+
+
+@torch.no_grad()
+def start_from_linear(model: Any, fitted: models.LR, is_validated: bool) -> Tensors:
+    """Copies a fitted linear model into the model's linear term.
+
+    Returns the further weights with which the model has the fitted one's scores: zeros for an MLP's
+    output layer. Factorized interactions start near 0 anyway. An MLP learns faster from a random
+    output layer, so it keeps that if validation rows will guard against the noise that it adds.
+    """
+    model.linear.weight.copy_(fitted.linear.weight)
+    model.bias.copy_(fitted.bias)
+    if not hasattr(model, "mlp"):
+        return {}
+    output = model.mlp.layers[-1].weight
+    if not is_validated:
+        output.zero_()
+    return {name: torch.zeros_like(x) for name, x in model.named_parameters() if x is output}
+
+
 def build_trainer(
     model: nn.Module,
     encoding: FeatureEncoding,
     settings: TabularSettings,
     negative_share: float = 1.0,
+    unseen_ids: Sequence[np.ndarray] = (),
 ) -> Trainer:
-    """Uses Adam with decoupled weight decay, which leaves out the biases."""
-    weights = [parameter for parameter in model.parameters() if parameter.dim() > 1]
-    biases = [parameter for parameter in model.parameters() if parameter.dim() <= 1]
-    groups = [
-        {"params": weights, "weight_decay": settings.weight_decay},
-        {"params": biases, "weight_decay": 0.0},
-    ]
-    optimizer = optim.Adam(groups, settings.learning_rate, decoupled_weight_decay=True)
-    ema = EMA(model, EMA_DECAY, EMA_UPDATES_PER_EPOCH)
-    return Trainer(model, optimizer, objective_for(encoding, negative_share), settings, ema)
+    """Uses Adam. The last two arguments are those of `EncodedData`."""
+    optimizer = optim.Adam(_parameter_groups(model, settings), settings.learning_rate)
+    ema = EMA(model, settings.ema_decay, EMA_UPDATES_PER_EPOCH, settings.ema_power)
+    hidden = unseen_ids if settings.train_unseen else ()
+    unseen = UnseenValues([torch.from_numpy(ids).to(device_of(model)) for ids in hidden])
+    objective = objective_for(encoding, negative_share)
+    tables = TabularTables(model, optimizer, unseen)
+    return Trainer(model, optimizer, objective, settings, ema, tables=tables)
+
+
+def _parameter_groups(model: nn.Module, settings: TabularSettings) -> list[dict[str, Any]]:
+    """Gives a table its L2 penalty if it has one, and any other matrix decoupled weight decay."""
+    decay = {"weight_decay": settings.weight_decay, "decoupled_weight_decay": True}
+    groups: list[dict[str, Any]] = []
+    for table in model.modules():
+        if isinstance(table, FieldEmbedding):
+            l2 = settings.linear_l2 if table is linear_term(model) else settings.l2
+            penalty = {"weight_decay": l2} if l2 else decay
+            groups.append({"params": [table.weight], "all_rows": settings.all_rows, **penalty})
+    tables = {group["params"][0] for group in groups}
+    others = [parameter for parameter in model.parameters() if parameter not in tables]
+    groups.append({"params": [x for x in others if x.dim() > 1], **decay})
+    # Batch norm cancels a product layer's bias. Adam would scale its gradient's rounding errors up.
+    cancelled = {
+        layer.bias
+        for layer in model.modules()
+        if isinstance(layer, ProductLayer | PairLayer) and layer.activation.norm is not None
+    }
+    groups.append({"params": [x for x in others if x.dim() <= 1 and x not in cancelled]})
+    groups.append({"params": [x for x in others if x in cancelled], "lr": 0.0})
+    return [group for group in groups if group["params"]]

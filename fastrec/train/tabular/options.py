@@ -48,7 +48,7 @@ COLUMN_OPTIONS = (
         "min_count",
         int,
         "Values that occur less often in training share one id.",
-        automatic="10, or 2 in a column whose values predict the label well",
+        automatic="2; over 500,000 rows, 10 unless the values predict the label well",
         scope=Scope.TUNING,
         range=COUNT,
     ),

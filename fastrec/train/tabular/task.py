@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,25 +17,31 @@ from fastrec.data.synthetic import synthetic_clicks
 from fastrec.data.tabular.encoded import EncodedData
 from fastrec.data.tabular.fields import FeatureEncoding
 from fastrec.nn import FieldEmbedding
+from fastrec.train import pretraining
 from fastrec.train.callbacks import Watcher
-from fastrec.train.checkpoint import Checkpoint
+from fastrec.train.checkpoint import Checkpoint, migration
 from fastrec.train.checkpoint.checkpointer import TaskContents
 from fastrec.train.checkpoint.state import RowMap
-from fastrec.train.config import RunConfig
+from fastrec.train.config import RunConfig, stored_options
 from fastrec.train.loop import Tensors, Trainer
 from fastrec.train.memory import build_with_memory_check
-from fastrec.train.options import Option, from_options, options_of
+from fastrec.train.options import Option, Scope, from_options, options_of
 from fastrec.train.settings import FILE_OPTIONS, SPLIT_OPTIONS, TabularSettings
-from fastrec.train.tabular.baseline import fit_linear
-from fastrec.train.tabular.build import ModelClass, build_model, build_trainer
+from fastrec.train.tabular import defaults
+from fastrec.train.tabular.baseline import Baseline, fit_linear
+from fastrec.train.tabular.build import (
+    ModelClass,
+    build_model,
+    build_trainer,
+    linear_term,
+    start_from_linear,
+)
 from fastrec.train.tabular.model import TabularModel
 from fastrec.train.tabular.options import COLUMN_OPTIONS
 from fastrec.train.task import Evaluation, Report, Sources, Splits, Trial
 
 if TYPE_CHECKING:
     from fastrec.data.io.dataset import Dataset
-
-MIN_BATCH, MAX_BATCH = 256, 4096  # by default
 
 
 @dataclass(frozen=True)
@@ -51,14 +57,18 @@ class TabularTask:
     The model is `model_class(sizes, widths=, mode=, sparse=, initial_bias=)`, with a further
     keyword for each field that `settings_class` adds to `TabularSettings`. It keeps its ids'
     weights in `FieldEmbedding`s, and maps `(ids, values=None, widths=None)` to outputs `[B]`.
+    If it has a table called `linear`, that is its linear term. `recipe` gives its defaults.
     """
 
     model_class: ModelClass
     settings_class: type[TabularSettings]
+    recipe: defaults.Recipe = defaults.factorization
+    unused: Collection[str] = ()  # settings that mean nothing for this model, and so are refused
 
     @property
     def options(self) -> Sequence[Option]:
-        return (*FILE_OPTIONS, *COLUMN_OPTIONS, *SPLIT_OPTIONS, *options_of(self.settings_class))
+        settings = [x for x in options_of(self.settings_class) if x.name not in self.unused]
+        return (*FILE_OPTIONS, *COLUMN_OPTIONS, *SPLIT_OPTIONS, *settings)
 
     def read(self, sources: Sources, config: RunConfig) -> TabularInputs:
         saved_encoding = _stored_encoding(config.checkpoint) if config.checkpoint else None
@@ -111,7 +121,7 @@ class TabularTask:
     def load(self, checkpoint: Checkpoint, device: torch.device, watcher: Watcher) -> TabularModel:
         encoding = _stored_encoding(checkpoint)
         with checkpoint.reporting_damage():
-            settings = from_options(self.settings_class, checkpoint.config["options"])
+            settings = from_options(self.settings_class, stored_options(checkpoint))
             module = build_model(self.model_class, encoding, settings)
             module.load_state_dict(checkpoint.files["weights"])
         kind = checkpoint.config["model"]
@@ -124,7 +134,7 @@ class TabularTrial:
     data: EncodedData
     seed: int
     old_sizes: Sequence[int] | None  # each field's number of ids before a warm start
-    baseline: Callable[[], Trainer]  # fits it once for all the trials that share `data`
+    baseline: Callable[[], Baseline]  # fits it once for all the trials that share `data`
 
     @property
     def splits(self) -> Splits:
@@ -141,19 +151,43 @@ class TabularTrial:
         return self.splits.describe(detail)
 
     def build(self, config: RunConfig) -> Trainer:
-        encoding = self.data.encoding
-        options = {"batch_size": default_batch_size(len(self.data.train)), **config.options}
-        settings = from_options(self.task.settings_class, options)
+        data, checkpoint = self.data, pretraining.own_checkpoint(config)
+        options = {**self._chosen_before(config, checkpoint), **config.options}
+        automatic = defaults.automatic_options(
+            self.task.recipe, len(data.train), options, config.is_update
+        )
+        settings = from_options(self.task.settings_class, automatic | options)
+        model = self._build_model(settings, config.device)
+        fallback = None
+        if not checkpoint and settings.linear_start and linear_term(model) is not None:
+            baseline = self.baseline()
+            fallback = start_from_linear(model, baseline.model, len(data.validation) > 0)
+            if baseline.l2 is not None and "linear_l2" not in options:
+                settings = dataclasses.replace(settings, linear_l2=baseline.l2)
+        trainer = build_trainer(
+            model, data.encoding, settings, data.negative_share, data.unseen_ids
+        )
+        return dataclasses.replace(trainer, fallback=fallback, is_update=config.is_update)
+
+    def _chosen_before(self, config: RunConfig, checkpoint: Checkpoint | None) -> dict[str, Any]:
+        """Returns the automatic values that stay: all on resuming, and else the model's shape."""
+        if checkpoint is None:
+            return {}
+        chosen = checkpoint.config["settings"]
+        if config.resumes:
+            return {"batch_size": migration.earlier_batch_size(len(self.data.train)), **chosen}
+        return {name: chosen[name] for name in config.names(Scope.MODEL) & chosen.keys()}
+
+    def _build_model(self, settings: TabularSettings, device: torch.device) -> nn.Module:
         sizes = [spell_option(name) for name in ("dim", "hidden") if hasattr(settings, name)]
         lower = f"lower {' or '.join(sizes)}, " if sizes else ""
         torch.manual_seed(self.seed)
-        model = build_with_memory_check(
-            lambda: build_model(self.task.model_class, encoding, settings),
-            config.device,
+        return build_with_memory_check(
+            lambda: build_model(self.task.model_class, self.data.encoding, settings),
+            device,
             hint=f"{lower}raise {spell_option('min_count')}, or leave columns out with "
             f"{spell_option('ignore')}",
         )
-        return build_trainer(model, encoding, settings, self.data.negative_share)
 
     def row_maps(self, model: nn.Module, old_weights: Tensors) -> dict[str, RowMap]:
         """Copies each new id's row from the id that its value mapped to, so no score changes."""
@@ -207,11 +241,6 @@ class TabularTrial:
             }
         notes = [note for name, found in overlaps.items() for note in found.notes(name)]
         return report, notes
-
-
-def default_batch_size(rows: int) -> int:
-    """Returns a power of two that leaves an epoch some hundreds of steps. Larger is faster."""
-    return min(MAX_BATCH, max(MIN_BATCH, 1 << (rows // 1000).bit_length()))
 
 
 def _stored_encoding(checkpoint: Checkpoint) -> FeatureEncoding:

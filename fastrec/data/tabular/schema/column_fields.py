@@ -23,13 +23,24 @@ from fastrec.data.tabular.schema.profile import MAJORITY_SHARE, ColumnProfile, G
 from fastrec.data.tabular.schema.statistics import has_strong_effects, has_trend, quantile_edges
 from fastrec.data.utils.strings import dictionary_encode, is_in, matches
 
-STRONG_EFFECT_MIN_COUNT = 2  # where two rows say more about a value than a shared id does
+LOW_MIN_COUNT = 2
+MAX_ROWS_FOR_LOW_MIN_COUNT = 500_000
 MAX_PLACEHOLDERS = 3  # distinct words, like "unknown", among numbers or times
 MAX_VECTOR_LENGTH = 256  # whose numbers each get a field
 MAX_TYPO_SHARE = 0.01  # of the cells; up to this share, words among counts are mistakes
 MIN_RECURRING_ID_SHARE = 0.2  # whole numbers may be ids if this share of the distinct ones recurs
 UNIX_TIME_RANGE = (6e8, 4.2e9)  # in seconds: from 1989 to 2103
 UNIX_TIME_UNITS = (1, 10**3, 10**6, 10**9)  # in a second
+
+
+def default_min_count(rows: int, is_strong: bool = False) -> int:
+    """Returns how often a value must occur in training to get an id of its own.
+
+    Rare values make a model a little better, but in a large file they would be most of its table.
+    There, they get ids only if two rows say much more about a value than a shared id does.
+    """
+    is_low = is_strong or rows <= MAX_ROWS_FOR_LOW_MIN_COUNT
+    return LOW_MIN_COUNT if is_low else DEFAULT_MIN_COUNT
 
 
 def categorical_field(column: ColumnProfile) -> Field:
@@ -56,7 +67,7 @@ def categorical_field(column: ColumnProfile) -> Field:
     entries = column.is_present[sample.codes]
     codes, targets = key_codes[sample.codes[entries]], column.targets[entries]
     is_strong = has_strong_effects(codes, targets, ordered=False)
-    min_count = STRONG_EFFECT_MIN_COUNT if is_strong else DEFAULT_MIN_COUNT
+    min_count = default_min_count(len(column.parser.dataset), is_strong)
     return Field(column.key, "categorical", rules, min_count=min_count)
 
 
@@ -85,7 +96,7 @@ def number_fields(column: ColumnProfile, is_word: np.ndarray, has_fractions: boo
         strict=not (may_be_ids or has_words),
     )
     edges = quantile_edges(column.numbers.values[column.sample.codes])
-    min_count = STRONG_EFFECT_MIN_COUNT if is_strong else DEFAULT_MIN_COUNT
+    min_count = default_min_count(len(column.parser.dataset), is_strong)
     fields = [Field(column.key, "discrete", rules, edges, min_count=min_count)]
     # Values with ids of their own would each have to learn a trend anew, so it gets a field.
     frequent_count = (column.is_number & (column.counts >= min_count)).sum()

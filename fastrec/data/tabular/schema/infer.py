@@ -11,6 +11,7 @@ from fastrec.data.parsing.sample import gather_cells, sample_rows
 from fastrec.data.tabular.check import check_columns
 from fastrec.data.tabular.fields import FeatureEncoding, Field
 from fastrec.data.tabular.labelled import LabelledData
+from fastrec.data.tabular.schema.column_fields import default_min_count
 from fastrec.data.tabular.schema.column_types import infer_column
 from fastrec.data.tabular.schema.roles import UNUSED_ROLES, declared_roles
 from fastrec.data.utils.threads import thread_map
@@ -66,7 +67,7 @@ def _infer_fields(data: LabelledData, features: list[str], roles: dict[str, str]
         row_mask = small_sample if roles.get(key) == "categorical" else full_sample
         sample = gather_cells(dataset, key, row_mask)
         if dataset.source.is_sparse:
-            fields = [Field(key, "entries")]
+            fields = [Field(key, "entries", min_count=default_min_count(len(dataset)))]
         else:
             fields = infer_column(dataset, key, roles.get(key), sample, data.targets)
         filled_rows = sample.entry_rows()[sample.is_filled()]  # sorted, and repeated in lists

@@ -4,6 +4,6 @@
 which counts the values and assigns the ids. For libFM's weighted ids it also fits their scales.
 """
 
-from fastrec.data.tabular.vocabulary.fit import build_vocabularies, extend_vocabularies
+from fastrec.data.tabular.vocabulary.fit import build_vocabularies, extend_vocabularies, unseen_ids
 
-__all__ = ["build_vocabularies", "extend_vocabularies"]
+__all__ = ["build_vocabularies", "extend_vocabularies", "unseen_ids"]

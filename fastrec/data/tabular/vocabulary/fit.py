@@ -10,10 +10,18 @@ from fastrec.data.io.dataset import Dataset
 from fastrec.data.messages import spell_option
 from fastrec.data.parsing.column import ColumnParser
 from fastrec.data.split import SMALL_DATASET_ROWS
-from fastrec.data.tabular.fields import MISSING_ID, FeatureEncoding, Field, Vocabulary
+from fastrec.data.tabular.fields import (
+    FIRST_VALUE_ID,
+    MISSING_ID,
+    OOV_ID,
+    FeatureEncoding,
+    Field,
+    Vocabulary,
+)
 from fastrec.data.tabular.ids import bucket_ids, vocabulary_ids
 from fastrec.data.tabular.labelled import LabelledData
 from fastrec.data.tabular.vocabulary.counts import add_values
+from fastrec.data.utils.arrays import to_buffers
 from fastrec.data.utils.threads import thread_map
 
 
@@ -69,6 +77,24 @@ def extend_vocabularies(
     if len(dataset) >= SMALL_DATASET_ROWS:
         _check_has_features(dataset, fields)
     return dataclasses.replace(known, fields=fields), [ids for _, ids in extended]
+
+
+def unseen_ids(dataset: Dataset, encoding: FeatureEncoding) -> list[np.ndarray]:
+    """Returns, by the model's field and id, the id that its value would have if it were unseen."""
+    own: list[np.ndarray] = []
+    pooled: list[np.ndarray] = []
+    for field in encoding.fields:
+        ids, known = np.arange(field.size, dtype=np.int32), field.vocabulary
+        has_id = known.ids >= FIRST_VALUE_ID
+        if has_id.any():
+            no_ids = np.full(has_id.sum(), OOV_ID, np.int32)
+            values = Vocabulary(*to_buffers(known.keys().filter(has_id)), no_ids)
+            ids[known.ids[has_id]] = _ids_before_promotion(dataset, field, values)
+        if field.pooled:
+            pooled.append(ids + sum(map(len, pooled)))
+        else:
+            own.append(ids)
+    return [*own, np.concatenate(pooled)] if pooled else own
 
 
 def _with_min_count(fields: list[Field], min_count: int | None) -> list[Field]:
