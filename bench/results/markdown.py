@@ -1,6 +1,7 @@
 """Turns one run's JSON into Markdown sections. There is one function for each benchmark."""
 
 import re
+import statistics
 
 from fastrec.bench.compare import OURS, fastest_rival
 from fastrec.bench.report import SUMMARY_HEADER, megabytes, milliseconds, summary_cells
@@ -168,6 +169,38 @@ def end_to_end(run):
     yield section(f"{title}: {run['machine']}", header, rows)
 
 
+def quality(run):
+    rows = [
+        [
+            x["set"],
+            f"{x['rows']:,}",
+            x["model"],
+            f"{statistics.mean(x['auc']):.4f} ({min(x['auc']):.4f})",
+            f"{x['logloss']:.4f}",
+            f"{x['epochs']:.0f}",
+        ]
+        for x in run["rows"]
+    ]
+    header = ["set", "rows", "model", "AUC (lowest)", "log loss", "epochs"]
+    yield section("Test scores with the default options", header, rows)
+
+
+def time_to_auc(run):
+    rows = [
+        [
+            x["set"],
+            x["rival"],
+            f"{x['auc']:.4f}",
+            f"{x['rival_seconds']:.1f}",
+            "never" if x["seconds"] is None else f"{x['seconds']:.1f}",
+            "" if x["seconds"] is None else f"{x['rival_seconds'] / x['seconds']:.1f}",
+        ]
+        for x in run["rows"]
+    ]
+    header = ["set", "rival", "validation AUC", "rival, s", "fastrec, s", "× sooner"]
+    yield section(f"Time to a given AUC: {run['machine']}", header, rows)
+
+
 def _before_and_after(row):
     return [
         str(row["batch"]),
@@ -229,6 +262,8 @@ WRITERS = {
         xlearn_epochs,
         deepconn_epoch,
         end_to_end,
+        quality,
+        time_to_auc,
         accelerate,
         sweep,
     )

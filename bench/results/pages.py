@@ -31,6 +31,8 @@ def page_of(name, run):
         case "accelerate":
             title = f"`accelerate` on {run['machine']}"
             return Page(name, title, "[Moving from other libraries](../accelerate.md)")
+        case "quality" | "time_to_auc":
+            return Page("quality", "Quality", "[Defaults](../defaults.md#measured-quality)")
         case "sweep":
             return Page("sweep", "The sweep", "[Benchmarks](../benchmarks.md#the-sweep)")
         case _:
