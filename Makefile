@@ -24,7 +24,7 @@ test_build = FASTREC_TEST_EXTENSION=$$(echo build/$(1)/_C*.so) $(PYTEST) \
 	-k "(avx or baseline) and not (compil $(2))" tests/ops tests/optim
 
 .PHONY: run test test-interpreted test-slow test-peers test-sanitized test-clang test-portability lint format
-.PHONY: test-gpu-support bench bench-report bench-steps bench-peers results sweep gpu-check
+.PHONY: test-gpu-support bench bench-report bench-steps bench-quality bench-peers results sweep gpu-check
 
 run: $(INSTALLED)  ## Train a PNN on a synthetic click log, then time the kernels
 	$(BIN)/fastrec train pnn
@@ -94,6 +94,12 @@ bench-steps: $(INSTALLED) .venv/.peers .venv/.xlearn  ## Whole steps and epochs,
 		embeddings.table_growth embeddings.all_rows training.xlearn_epochs; \
 	do $(BIN)/python -m bench.$$script --out docs/results || exit; done
 	$(WITH_OLDER_TORCH) $(BIN)/python -m bench.embeddings.fbgemm_update --out docs/results
+	$(MAKE) results
+
+bench-quality: $(INSTALLED) .venv/.peers  ## The defaults on SETS, which are folders of train.csv, valid.csv and test.csv
+	$(BIN)/pip install -q lightgbm==4.7.0
+	for script in quality time_to_auc; \
+	do $(BIN)/python -m bench.training.$$script $(SETS) --out docs/results || exit; done
 	$(MAKE) results
 
 bench-peers: $(INSTALLED) .venv/.peers  ## Other libraries, before and after `accelerate`
