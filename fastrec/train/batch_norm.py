@@ -29,18 +29,8 @@ class BatchNorms:
 
     def start_step(self, batch_rows: int) -> None:
         """Has the next call of the model use its own statistics, if the batch is large enough."""
-        self._set_training(not self._frozen and batch_rows >= MIN_ROWS)
-
-    def end_call(self) -> None:
-        """Has any further call in this step use the running statistics.
-
-        Rows with unusually long lists come in later calls. They are few, and unlike the others.
-        """
-        self._set_training(False)
-
-    def _set_training(self, training: bool) -> None:
         for layer in self._layers:
-            layer.training = training
+            layer.training = not self._frozen and batch_rows >= MIN_ROWS
 
     @torch.no_grad()
     def calibrate(self, rows: RowSource) -> None:
@@ -51,18 +41,12 @@ class BatchNorms:
         count = min(len(rows), MAX_CALIBRATION_ROWS, max(MIN_ROWS, 2 * MAX_BATCH_IDS // rows.width))
         if self._frozen or not self._layers or count < MIN_ROWS:
             return
-
-        def forward(*inputs: Tensor, **options: Any) -> Tensor:
-            outputs = self._model(*inputs, **options)
-            self.end_call()
-            return outputs
-
         device = device_of(self._model)
         sample = np.random.default_rng(0).choice(len(rows), count, replace=False)
         self._model.eval()
         self.start_step(count)
         with self._overriding("momentum", [1.0] * len(self._layers)):
-            rows.take(sample).to(device).call_model(forward, slice(0, count), device)
+            rows.take(sample).to(device).call_model(self._model, slice(0, count), device)
 
     def shared(self, processes: int) -> contextlib.AbstractContextManager[None]:
         """Makes the statistics those of all processes' rows together while the block lasts.

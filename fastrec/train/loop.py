@@ -23,7 +23,7 @@ from fastrec.train.settings import Settings
 
 # Reading the loss waits for a GPU, or for the other processes, so there it is not done every step.
 STEPS_BETWEEN_SYNCS = 16
-# In the loss summed over the validation rows. It matters only where those are few.
+# In the log-likelihood of all validation rows. It matters only where those are few.
 MIN_GAIN_OVER_FALLBACK = 2
 
 Tensors = dict[str, Tensor]
@@ -182,9 +182,7 @@ class Trainer:
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
 
         def forward(*inputs: Tensor, **options: Any) -> Tensor:
-            outputs = module(*self.tables.prepare(inputs, options, self.progress.steps), **options)
-            self._norms.end_call()
-            return outputs
+            return module(*self.tables.prepare(inputs, options, self.progress.steps), **options)
 
         self._norms.start_step(stop - start)
         with (
@@ -246,7 +244,7 @@ class Trainer:
         self.model.load_state_dict(changes, strict=False)
         loss = self._validate(train, validation)[self.objective.metric]
         assert loss is not None
-        margin = MIN_GAIN_OVER_FALLBACK * self.objective.metric_scale / len(validation)
+        margin = MIN_GAIN_OVER_FALLBACK * self.objective.metric_per_nat(loss) / len(validation)
         self.progress.loss_to_beat = loss - margin
         self._keep_weights()
         self.model.load_state_dict(initial, strict=False)

@@ -27,6 +27,9 @@ class Objective(Protocol):
     def history_metrics(self) -> tuple[str, ...]:
         """The names of the validation scores that each epoch's record keeps."""
 
+    def metric_per_nat(self, score: float) -> float:
+        """Returns how far `metric` falls from `score` as the mean log-likelihood rises by 1."""
+
     def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         """Returns the mean loss of a batch of training rows, each times its weight.
 
@@ -54,6 +57,9 @@ class LogLoss:
     metric = "logloss"
     metric_scale = 1.0
     history_metrics = ("auc", "logloss")
+
+    def metric_per_nat(self, score: float) -> float:
+        return 1.0
 
     def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         if self.negative_share != 1:
@@ -100,6 +106,9 @@ class SquaredError:
     @property
     def metric_scale(self) -> float:
         return self.std**2
+
+    def metric_per_nat(self, score: float) -> float:
+        return 2 * score  # Gaussian errors have a log-likelihood of -log(MSE) / 2, plus a constant.
 
     def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         targets = (targets - self.mean) / self.std

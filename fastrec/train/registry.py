@@ -62,7 +62,11 @@ class FfmSettings(FmSettings):
 class DeepFmSettings(FmSettings):
     hidden: Widths = setting((128, 128), "Widths of the hidden layers.", range=LAYER_WIDTH)
     dropout: float = dropout_setting(0.2)
-    batch_norm: bool = setting(True, "Use batch norm in each hidden layer.")
+    batch_norm: bool = setting(
+        True,
+        "Use batch norm in each hidden layer.",
+        automatic="on, except with lists of very uneven lengths or batches under 16 rows",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

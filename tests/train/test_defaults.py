@@ -11,12 +11,12 @@ from sklearn.preprocessing import OneHotEncoder
 from fastrec.data.tabular.fields import FIRST_VALUE_ID, OOV_ID
 from fastrec.data.tabular.schema.column_fields import default_min_count
 from fastrec.ops.update_rows.backlog import Backlog
-from fastrec.train import ModelError, load, train
+from fastrec.train import ModelError, SettingError, load, train
 from fastrec.train.checkpoint.checkpointer import Stopped
 from fastrec.train.tabular import defaults
 from fastrec.train.tabular.baseline import fit_linear
 from fastrec.train.tabular.tables import UnseenValues
-from tests.data.datasets import encoded
+from tests.data.datasets import encoded, uneven_rows
 from tests.train.runs import CtrlC, assert_same, without_learning_curve
 
 MODELS = ["pnn", "lr", "fm", "ffm", "deepfm", "fnn"]
@@ -169,8 +169,31 @@ def test_deferred_steps_change_no_bit_and_resume(tmp_path):
     assert_same(tmp_path / "deferred", tmp_path / "at once")
 
 
-@pytest.mark.parametrize("batch_size", [1, 71])
-def test_batch_norm_takes_a_batch_of_one_row(batch_size):
-    """There are 72 training rows."""
-    model = train("pnn", planted(100), batch_size=batch_size, epochs=1, linear_start=False).model
-    assert np.isfinite(model.predict(planted(5))).all()
+def test_batch_norm_takes_a_last_batch_of_one_row():
+    result = train("pnn", planted(100), batch_size=71, epochs=1, linear_start=False)
+    assert result.report["rows"]["training"] == 72
+    assert result.model.settings.batch_norm
+    assert np.isfinite(result.model.predict(planted(5))).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"data": uneven_rows()}, "uneven lengths"), ({"data": planted(50), "batch_size": 8}, "16")],
+)
+def test_batch_norm_is_off_where_its_statistics_would_mislead(options, cause):
+    assert not train("pnn", **options, epochs=1).model.settings.batch_norm
+    with pytest.raises(SettingError, match=f"batch_norm=True does not work with .*{cause}"):
+        train("pnn", **options, batch_norm=True)
+
+
+def test_ratings_that_are_mostly_linear_still_get_their_interactions():
+    rng = np.random.default_rng(0)
+    a, b, c = rng.integers(8, size=(3, 1000))
+    rating = 10 * a + 6 * ((b + c) % 2) + rng.normal(0, 0.3, 1000)
+    report = train("fm", {"a": a, "b": b, "c": c, "rating": rating}).report
+    assert report["test"]["mse"] < report["baseline"]["mse"] / 10
+
+
+def test_a_given_linear_penalty_is_not_overruled_by_the_baselines():
+    usual, strong = (train("lr", planted(600), linear_l2=x).report["test"] for x in (None, 1))
+    assert strong["logloss"] > usual["logloss"] + 0.05

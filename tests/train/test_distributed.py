@@ -21,7 +21,7 @@ from tests.train.runs import TABULAR_MODELS, CtrlC, assert_same, small, without_
 RUNS = {kind: (kind, {"batch_size": 75}) for kind in [*TABULAR_MODELS, "deepconn"]}
 RUNS["word vectors"] = "deepconn", {"batch_size": 75, "train_vectors": True}
 RUNS["one row"] = "pnn", {"batch_size": 431}
-RUNS["ragged lists"] = "deepfm", {"batch_size": 75, "data": uneven_rows(), "batch_norm": False}
+RUNS["ragged lists"] = "deepfm", {"batch_size": 75, "data": uneven_rows()}
 RUNS["weights"] = (
     "fnn",
     {"batch_size": 75, "data": weighted(), "weight": "w", "keep_negatives": 0.5},
@@ -38,8 +38,8 @@ def train_all(folder):
 
 
 def stop_and_resume(folder):
-    """With dropout, and ragged lists under batch norm. Only the second process is told to stop."""
-    options = small("pnn") | {"data": uneven_rows(), "batch_size": 20, "resume": True}
+    """With dropout. Only the second process is told to stop."""
+    options = small("pnn") | {"batch_size": 20, "resume": True}
     train("pnn", **options, out=folder / "whole")
     with mock.patch("fastrec.train.api.Watcher", return_value=CtrlC(4)), pytest.raises(Stopped):
         train("pnn", **options, out=folder / "broken", watcher=Watcher())

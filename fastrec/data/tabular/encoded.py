@@ -48,6 +48,7 @@ class EncodedData:
     negative_share: float = 1.0
     # By the model's field and id, the id that its value would have if training had not seen it.
     unseen_ids: list[np.ndarray] = field(default_factory=list)
+    is_ragged: bool = False  # whether a training batch takes a call for each length of its lists
 
     @property
     def sizes(self) -> list[int]:

@@ -11,7 +11,8 @@ from fastrec.data.io.dataset import Dataset
 from fastrec.data.options import ColumnOptions, FileOptions, SplitOptions
 from fastrec.data.parsing.weights import find_weight_column, parse_weights
 from fastrec.data.rows import RowSource, with_weights
-from fastrec.data.split import SPLIT_NAMES
+from fastrec.data.split import SPLIT_NAMES, TRAINING
+from fastrec.data.storage.ragged import RaggedFileRows
 from fastrec.data.tabular import encode, read, report, schema, vocabulary
 from fastrec.data.tabular.encoded import EncodedData
 from fastrec.data.tabular.fields import FeatureEncoding
@@ -64,7 +65,11 @@ def prepare(
     rows = [_weighted_split(data, number, split.rows) for number, split in enumerate(encoded)]
     is_new = saved_encoding is None
     summary = report.summarise(data, encoding, encoded, previous_ids, rows, is_new)
-    return dataclasses.replace(summary, unseen_ids=vocabulary.unseen_ids(data.dataset, encoding))
+    return dataclasses.replace(
+        summary,
+        unseen_ids=vocabulary.unseen_ids(data.dataset, encoding),
+        is_ragged=isinstance(encoded[TRAINING].rows, RaggedFileRows),
+    )
 
 
 def _weighted_split(data: LabelledData, split: int, rows: RowSource) -> RowSource:

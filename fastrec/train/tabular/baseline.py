@@ -1,5 +1,7 @@
 """The baselines of tabular models: logistic or linear regression on the same ids, or a constant."""
 
+import math
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +16,7 @@ from fastrec.train.ema import EMA
 from fastrec.train.inference import outputs_and_targets
 from fastrec.train.loop import Trainer
 from fastrec.train.metrics import Scores
-from fastrec.train.objective import Objective
+from fastrec.train.objective import Objective, SquaredError
 from fastrec.train.settings import Settings, TabularSettings
 from fastrec.train.tabular.build import build_model, initial_bias, objective_for
 from fastrec.train.tabular.linear_solver import USUAL_STRENGTH, LinearSolver
@@ -67,7 +69,9 @@ def _solve(baseline: Baseline, data: EncodedData) -> float:
     def validation_loss() -> float:
         loss = baseline.scores(validation)[objective.metric]
         assert loss is not None
-        return len(validation) * loss / objective.metric_scale
+        if isinstance(objective, SquaredError):  # as for Gaussian errors of unknown variance
+            loss = math.log(max(loss, sys.float_info.min)) / 2
+        return len(validation) * loss
 
     return solver.solve_path(validation_loss)
 

@@ -88,9 +88,14 @@ def build_trainer(
     settings: TabularSettings,
     negative_share: float = 1.0,
     unseen_ids: Sequence[np.ndarray] = (),
+    layer_rate_share: float = 1.0,
 ) -> Trainer:
-    """Uses Adam. The last two arguments are those of `EncodedData`."""
-    optimizer = optim.Adam(_parameter_groups(model, settings), settings.learning_rate)
+    """Uses Adam. `negative_share` and `unseen_ids` are those of `EncodedData`.
+
+    All but the tables learn at `layer_rate_share` of the learning rate.
+    """
+    groups = _parameter_groups(model, settings, layer_rate_share * settings.learning_rate)
+    optimizer = optim.Adam(groups, settings.learning_rate)
     ema = EMA(model, settings.ema_decay, EMA_UPDATES_PER_EPOCH, settings.ema_power)
     hidden = unseen_ids if settings.train_unseen else ()
     unseen = UnseenValues([torch.from_numpy(ids).to(device_of(model)) for ids in hidden])
@@ -99,7 +104,9 @@ def build_trainer(
     return Trainer(model, optimizer, objective, settings, ema, tables=tables)
 
 
-def _parameter_groups(model: nn.Module, settings: TabularSettings) -> list[dict[str, Any]]:
+def _parameter_groups(
+    model: nn.Module, settings: TabularSettings, layer_rate: float
+) -> list[dict[str, Any]]:
     """Gives a table its L2 penalty if it has one, and any other matrix decoupled weight decay."""
     decay = {"weight_decay": settings.weight_decay, "decoupled_weight_decay": True}
     groups: list[dict[str, Any]] = []
@@ -110,13 +117,14 @@ def _parameter_groups(model: nn.Module, settings: TabularSettings) -> list[dict[
             groups.append({"params": [table.weight], "all_rows": settings.all_rows, **penalty})
     tables = {group["params"][0] for group in groups}
     others = [parameter for parameter in model.parameters() if parameter not in tables]
-    groups.append({"params": [x for x in others if x.dim() > 1], **decay})
+    groups.append({"params": [x for x in others if x.dim() > 1], "lr": layer_rate, **decay})
     # Batch norm cancels a product layer's bias. Adam would scale its gradient's rounding errors up.
     cancelled = {
         layer.bias
         for layer in model.modules()
         if isinstance(layer, ProductLayer | PairLayer) and layer.activation.norm is not None
     }
-    groups.append({"params": [x for x in others if x.dim() <= 1 and x not in cancelled]})
+    vectors = [x for x in others if x.dim() <= 1 and x not in cancelled]
+    groups.append({"params": vectors, "lr": layer_rate})
     groups.append({"params": [x for x in others if x in cancelled], "lr": 0.0})
     return [group for group in groups if group["params"]]

@@ -8,6 +8,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fastrec.data.messages import spell_option
+from fastrec.train import batch_norm
+from fastrec.train.options import SettingError
+
 Options = Mapping[str, Any]
 
 MIN_BATCH, MAX_BATCH = 128, 4096
@@ -16,6 +20,8 @@ SMALL_ROWS = 20_000  # With fewer, a network that starts from nothing rarely bea
 LARGE_ROWS = 1_000_000  # With more, a step's cost counts for more than overfitting.
 ROW_BUDGET = 30_000_000  # rows to train on, beyond the first few epochs
 UPDATE_RATE_SHARE = 0.1  # of the learning rate, for a warm start
+UPDATE_LAYER_RATE_SHARE = 0.1
+MAX_UPDATE_EPOCHS = 5
 LINEAR_L2 = 3.0  # times 1 / rows: a Gaussian prior of variance 1/3, where none has been chosen
 
 
@@ -70,7 +76,8 @@ def factorization(size: Size, options: Options) -> dict[str, Any]:
         "weight_decay": 3.2 / size.steps**0.5,
         "l2": 0.0,
         "all_rows": size.rows < LARGE_ROWS,
-        "linear_start": size.rows < LARGE_ROWS,
+        # The baseline has a penalty of its own, and so would overrule one that is given.
+        "linear_start": size.rows < LARGE_ROWS and "linear_l2" not in options,
     }
 
 
@@ -96,7 +103,28 @@ def automatic_options(
         # The new rows say nothing about the ids that they lack, so those must not be forgotten.
         chosen["learning_rate"] *= UPDATE_RATE_SHARE
         chosen |= {"weight_decay": 0.0, "l2": 0.0, "linear_l2": 0.0, "all_rows": False}
+        chosen |= {"epochs": min(chosen["epochs"], MAX_UPDATE_EPOCHS), "patience": 2}
     return chosen
+
+
+def layer_rate_share(options: Options, is_update: bool) -> float:
+    """Returns the share of the learning rate for all but the tables.
+
+    Under frozen batch norm, a small step in a layer moves every row's score, old users' too.
+    """
+    return UPDATE_LAYER_RATE_SHARE if is_update and options.get("batch_norm") else 1.0
+
+
+def choose_batch_norm(options: Options, is_ragged: bool) -> bool:
+    """Returns whether a new network has batch norm, which needs each call to be a fair sample."""
+    obstacle = None
+    if is_ragged:
+        obstacle = "lists of very uneven lengths, whose rows are trained on in groups by length"
+    elif options.get("batch_size", MIN_BATCH) < batch_norm.MIN_ROWS:
+        obstacle = f"batches of fewer than {batch_norm.MIN_ROWS} rows"
+    if obstacle and options.get("batch_norm"):
+        raise SettingError(f"{spell_option('batch_norm', True)} does not work with {obstacle}")
+    return options.get("batch_norm", obstacle is None)
 
 
 def default_batch_size(rows: int) -> int:

@@ -153,6 +153,8 @@ class TabularTrial:
     def build(self, config: RunConfig) -> Trainer:
         data, checkpoint = self.data, pretraining.own_checkpoint(config)
         options = {**self._chosen_before(config, checkpoint), **config.options}
+        if "batch_norm" in config.names(Scope.MODEL) and not checkpoint:
+            options["batch_norm"] = defaults.choose_batch_norm(options, data.is_ragged)
         automatic = defaults.automatic_options(
             self.task.recipe, len(data.train), options, config.is_update
         )
@@ -164,8 +166,9 @@ class TabularTrial:
             fallback = start_from_linear(model, baseline.model, len(data.validation) > 0)
             if baseline.l2 is not None and "linear_l2" not in options:
                 settings = dataclasses.replace(settings, linear_l2=baseline.l2)
+        share = defaults.layer_rate_share(options, config.is_update)
         trainer = build_trainer(
-            model, data.encoding, settings, data.negative_share, data.unseen_ids
+            model, data.encoding, settings, data.negative_share, data.unseen_ids, share
         )
         return dataclasses.replace(trainer, fallback=fallback, is_update=config.is_update)
 
