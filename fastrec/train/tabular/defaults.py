@@ -20,7 +20,7 @@ SMALL_ROWS = 20_000  # With fewer, a network that starts from nothing rarely bea
 LARGE_ROWS = 1_000_000  # With more, a step's cost counts for more than overfitting.
 ROW_BUDGET = 30_000_000  # rows to train on, beyond the first few epochs
 UPDATE_RATE_SHARE = 0.1  # of the learning rate, for a warm start
-UPDATE_LAYER_RATE_SHARE = 0.1
+UPDATE_LAYER_RATE_SHARE = 0.02
 MAX_UPDATE_EPOCHS = 5
 LINEAR_L2 = 3.0  # times 1 / rows: a Gaussian prior of variance 1/3, where none has been chosen
 
