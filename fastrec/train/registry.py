@@ -27,6 +27,7 @@ from fastrec.train.settings import (
     dropout_setting,
 )
 from fastrec.train.tabular import defaults
+from fastrec.train.tabular.build import start_from_fm
 from fastrec.train.tabular.task import TabularTask
 from fastrec.train.task import Task
 
@@ -120,7 +121,7 @@ MODELS: dict[str, ModelSpec] = {
         "Predict clicks or ratings with an MLP on embeddings that start from a factorization "
         "machine's. That is trained first, with --dim and otherwise its own defaults.",
         TabularTask(models.FNN, FnnSettings, defaults.network),
-        Pretraining("fm", shared=("dim",), transfer=models.FNN.load_fm),
+        Pretraining("fm", shared=("dim",), transfer=start_from_fm),
     ),
     "deepconn": ModelSpec(
         "DeepCoNN",

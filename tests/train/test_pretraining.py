@@ -29,9 +29,14 @@ def _quickly():
 def test_fnn_starts_from_the_fm_that_its_own_command_trains(validation_share):
     options = {"data": columns(shop()), "dim": 3, "seed": 4, "validation_share": validation_share}
     fm = train("fm", **options).model.module
-    fnn = train("fnn", **options, learning_rate=0, epochs=1, batch_size=7).model.module
+    plain, normed = (
+        train("fnn", **options, learning_rate=0, epochs=1, batch_size=20, batch_norm=x).model.module
+        for x in (False, True)
+    )
     assert fm.linear.weight.any()
-    assert fnn.embedding.weight.equal(torch.cat([fm.linear.weight, fm.embedding.weight], 1))
+    expected = torch.cat([fm.linear.weight, fm.embedding.weight], 1)
+    assert plain.embedding.weight.equal(expected)
+    torch.testing.assert_close(normed.embedding.weight, expected * 0.02 / expected.std())
 
 
 def test_fnn_refuses_an_fm_of_another_shape():

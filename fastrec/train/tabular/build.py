@@ -82,6 +82,19 @@ def start_from_linear(model: Any, fitted: models.LR, is_validated: bool) -> Tens
     return {name: torch.zeros_like(x) for name, x in model.named_parameters() if x is output}
 
 
+@torch.no_grad()
+def start_from_fm(model: models.FNN, fm: models.FM) -> None:
+    """Gives an FNN the embeddings of a trained FM.
+
+    Batch norm ignores their scale, but the learning rate and the L2 penalty do not. So under it,
+    they are scaled to the size of freshly initialised ones.
+    """
+    model.load_fm(fm)
+    weight = model.embedding.weight
+    if any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules()) and weight.std() > 0:
+        weight.mul_(FieldEmbedding.INITIAL_STD / weight.std())
+
+
 def build_trainer(
     model: nn.Module,
     encoding: FeatureEncoding,
