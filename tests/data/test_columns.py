@@ -227,9 +227,7 @@ def test_a_column_with_nothing_to_learn_from_is_dropped_by_name():
     result = train("fm", rows, epochs=1)
     assert result.report["columns"]["order"] == "ignored: no value comes 2 times in training"
     assert len(result.model.predict({"word": ["a"]})) == 1
-    with pytest.raises(
-        DataError, match=r"no column to learn from\. order: no value comes 2 times"
-    ):
+    with pytest.raises(DataError, match=r"no column to learn from\. order: no value comes 2 times"):
         encoded(labelled(order=orders))
     sometimes = encoded(labelled(coupon=[x if n % 2 else None for n, x in enumerate(orders)]))
     assert fields(sometimes) == [("coupon", "categorical")]
