@@ -23,7 +23,8 @@ from fastrec.train.settings import Settings
 
 # Reading the loss waits for a GPU, or for the other processes, so there it is not done every step.
 STEPS_BETWEEN_SYNCS = 16
-# In the log-likelihood of all validation rows. It matters only where those are few.
+# An epoch replaces the fallback only if it raises the log-likelihood, summed over the validation
+# rows, by this much. That keeps a few validation rows from choosing a worse model by chance.
 MIN_GAIN_OVER_FALLBACK = 2
 
 Tensors = dict[str, Tensor]
@@ -79,7 +80,8 @@ class Trainer:
     progress: Progress = field(default_factory=Progress)
     best_weights: Tensors = field(default_factory=dict)
     tables: Tables = field(default_factory=Tables)
-    # If given, the initial weights with these changes are what is kept unless an epoch is better.
+    # If this is not None, the initial model is a fallback, which is kept unless an epoch is better.
+    # These tensors replace the initial weights of the same names in it.
     fallback: Tensors | None = None
     is_update: bool = False  # whether the model has learned from other rows than these before
 

@@ -68,9 +68,11 @@ def linear_term(model: nn.Module) -> FieldEmbedding | None:
 def start_from_linear(model: Any, fitted: models.LR, is_validated: bool) -> Tensors:
     """Copies a fitted linear model into the model's linear term.
 
-    Returns the further weights with which the model has the fitted one's scores: zeros for an MLP's
-    output layer. Factorized interactions start near 0 anyway. An MLP learns faster from a random
-    output layer, so it keeps that if validation rows will guard against the noise that it adds.
+    Returns the `Trainer.fallback`, which sets an MLP's output layer to 0 so that only the linear
+    term counts. Factorized interactions start near 0 anyway.
+
+    Training itself starts from a random output layer, which learns faster. Without validation rows
+    there is no fallback, so then it starts from 0 too.
     """
     model.linear.weight.copy_(fitted.linear.weight)
     model.bias.copy_(fitted.bias)

@@ -1,7 +1,7 @@
 """The defaults that depend on the data. docs/defaults.md gives the reasons and the evidence.
 
-Most rules go by the steps in an epoch. They keep constant the number of epochs that the weights
-remember, which is what decides between underfitting and overfitting.
+Most rules depend on the steps in an epoch. They keep the timescale of weight decay at a constant
+number of epochs, since that timescale decides between underfitting and overfitting.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,12 +15,12 @@ from fastrec.train.options import SettingError
 Options = Mapping[str, Any]
 
 MIN_BATCH, MAX_BATCH = 128, 4096
-TYPICAL_STEPS = 128  # A batch leaves an epoch between half this many steps and this many.
+TYPICAL_STEPS = 128  # The default batch gives an epoch from half this many steps to this many.
 SMALL_ROWS = 20_000  # With fewer, a network that starts from nothing rarely beats a linear model.
 LARGE_ROWS = 1_000_000  # With more, a step's cost counts for more than overfitting.
 ROW_BUDGET = 30_000_000  # rows to train on, beyond the first few epochs
 UPDATE_RATE_SHARE = 0.1  # of the learning rate, for a warm start
-UPDATE_LAYER_RATE_SHARE = 0.02
+UPDATE_LAYER_RATE_SHARE = 0.02  # of that lower rate, for the layers of a model with batch norm
 MAX_UPDATE_EPOCHS = 5
 LINEAR_L2 = 3.0  # times 1 / rows: a Gaussian prior of variance 1/3, where none has been chosen
 
@@ -51,13 +51,13 @@ def network(size: Size, options: Options) -> dict[str, Any]:
     rate = size.learning_rate(5e-3)
     l2 = 10 / size.rows
     if options.get("batch_norm"):
-        # Batch norm makes the embeddings' scale irrelevant, so their penalty is no prior. It sets
-        # how fast they forget: in a number of steps that goes as (rate² · l2 · √batch) ^ (-2/3).
+        # Batch norm makes the embeddings' scale irrelevant, so the penalty only sets the timescale
+        # of their decay. In steps, that is proportional to (rate² · l2 · √batch) ^ (-2/3).
         l2 = 1.4e-3 / (rate**2 * size.steps * size.rows**0.5)
     linear_start = options.get("linear_start", size.rows < SMALL_ROWS)
     return {
         "learning_rate": rate,
-        "weight_decay": 0.4 / (rate * size.steps),  # The layers remember 2.5 epochs.
+        "weight_decay": 0.4 / (rate * size.steps),  # a timescale of 2.5 epochs
         "l2": l2,
         "all_rows": True,
         "linear_start": linear_start,
