@@ -32,13 +32,19 @@ struct NamedRoute {
   const char* name;
   PyObject* interned = nullptr;
 } routes[] = {
-    {Route::automatic, "automatic"}, {Route::by_features, "by_features"},
-    {Route::by_pairs, "by_pairs"},   {Route::by_rows, "by_rows"},
-    {Route::copy, "copy"},           {Route::direct, "direct"},
-    {Route::few_units, "few_units"}, {Route::gemm, "gemm"},
-    {Route::lanewise, "lanewise"},   {Route::packed, "packed"},
-    {Route::pool, "pool"},           {Route::strips, "strips"},
-    {Route::torch_mm, "torch_mm"},   {Route::zero_skipping, "zero_skipping"},
+    {Route::automatic, "automatic"},
+    {Route::by_features, "by_features"},
+    {Route::by_pairs, "by_pairs"},
+    {Route::by_rows, "by_rows"},
+    {Route::copy, "copy"},
+    {Route::direct, "direct"},
+    {Route::few_units, "few_units"},
+    {Route::gemm, "gemm"},
+    {Route::lanewise, "lanewise"},
+    {Route::packed, "packed"},
+    {Route::pool, "pool"},
+    {Route::strips, "strips"},
+    {Route::zero_skipping, "zero_skipping"},
 };
 
 Route route_named(py::handle name) {
@@ -160,6 +166,17 @@ struct py::detail::type_caster<fastrec::UpdateRule<double>> {
   }
 };
 
+template <>
+struct py::detail::type_caster<fastrec::TableUpdate> {
+  PYBIND11_TYPE_CASTER(fastrec::TableUpdate, const_name("tuple"));
+  bool load(handle source, bool) {
+    const auto members = source.cast<py::tuple>();
+    const auto at = [&](std::size_t i) { return fastrec::view_of_tensor(py::object(members[i])); };
+    value = {at(0), at(1), at(2), at(3), at(4), members[5].cast<fastrec::UpdateRule<double>>()};
+    return true;
+  }
+};
+
 namespace fastrec {
 namespace {
 
@@ -173,7 +190,9 @@ void add_kernels(py::module_& parent, const char* name) {
   py::module_ module = parent.def_submodule(name);
   parent.attr("instruction_sets")[name] = module;
   module.attr("has_bfloat16_products") = isa == Isa::avx512 && has_fast_bf16_dot();
+  module.attr("has_amx") = isa == Isa::avx512 && has_amx();
   const py::call_guard<py::gil_scoped_release> without_gil;
+  module.def("fma_loop", K::fma_loop, without_gil);
   module.def("fm_forward", K::fm_forward, without_gil);
   module.def("fm_backward", K::fm_backward, without_gil);
   module.def("fm_dense_forward", K::fm_dense_forward, without_gil);
@@ -200,7 +219,11 @@ void add_kernels(py::module_& parent, const char* name) {
   module.def("lookup_ffm_backward", K::lookup_ffm_backward, without_gil);
   module.def("relu_dropout_forward", K::relu_dropout_forward, without_gil);
   module.def("relu_dropout_backward", K::relu_dropout_backward, without_gil);
-  module.def("linear_gemm", K::linear_gemm, without_gil);
+  module.def("batch_norm_forward", K::batch_norm_forward, without_gil);
+  module.def("batch_norm_backward", K::batch_norm_backward, without_gil);
+  module.def("matmul", K::matmul, without_gil);
+  module.def("linear_forward", K::linear_forward, without_gil);
+  module.def("fm_step", K::fm_step, without_gil);
   module.def("update_rows", K::update_rows, without_gil);
   module.def("replay_steps", K::replay_steps, without_gil);
 }

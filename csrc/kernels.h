@@ -8,7 +8,7 @@
 //   runtime/    tensor views, threads and memory, compiled once
 //   simd/       vectors, dtype conversion, transposes and prefetching
 //   core/       block input and output, parallel loops and reductions, scratch memory
-//   gemm/       matrix multiplication: micro-kernels, packing and epilogues
+//   gemm/       matrix multiplication: micro-kernels, and in blocked/ the GEMM of whole tensors
 //   pairwise/   sums and products over the pairs of fields
 //   embedding/  field layout, gather, sort and segment sums
 //   kernels/    the operations
@@ -38,7 +38,6 @@ enum class Route {
   packed,
   pool,
   strips,
-  torch_mm,
   zero_skipping,
 };
 
@@ -62,8 +61,18 @@ struct UpdateRule {
   T nesterov;    // 0 or 1
 };
 
+// An embedding table with its optimizer's state and rule. A state that the optimizer does not have
+// is None. In Python it is the tuple (weight, *States, Rule).
+struct TableUpdate {
+  View weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer;
+  UpdateRule<double> rule;
+};
+
 template <Isa>
 struct Kernels {
+  // Has every thread do this many multiply-adds in registers, which measures the FMA peak.
+  static void fma_loop(Index multiply_adds, bool bf16_dot);
+
   // Routes: strips, lanewise.
   static Route fm_forward(Route route, View f, bool reduce, View out);
   static Route fm_backward(Route route, View grad_out, View f, bool reduce, View grad_f);
@@ -110,7 +119,8 @@ struct Kernels {
 
   // The backward pass of a look-up writes the distinct rows that the batch touches to the start of
   // `rows`, writes their gradients to the start of `grad_table` and `grad_linear`, and returns
-  // their number. If `rows` is None, the gradients are dense, with the shapes of the tables.
+  // their number. If `rows` is None, the gradients are dense, with the shapes of the tables, and
+  // the number means nothing.
   //
   // Routes of lookup_forward: copy, pool.
   static Route lookup_forward(Route route, View ids, View table, View values, View layout,
@@ -140,8 +150,27 @@ struct Kernels {
                            View exp_avg, View exp_avg_sq, View max_exp_avg_sq,
                            View momentum_buffer);
 
-  // Routes: zero_skipping, torch_mm. On the second it does nothing, and the caller runs torch.mm.
-  static Route linear_gemm(Route route, View a, View b, View out);
+  // Takes a training step of an FM, or of an FFM if `field_aware`. The loss is the weighted mean of
+  // the squared errors or of the log losses. It writes each row's score, `bias` included, and the
+  // loss's gradient with respect to that score.
+  static void fm_step(View ids, View values, View layout, bool mean, bool field_aware, double bias,
+                      View targets, View row_weights, bool squared_error, TableUpdate table,
+                      TableUpdate linear, View scores, View grad_scores);
+
+  // Routes: gemm, zero_skipping. With `bf16_dot`, bfloat16 operands are multiplied in pairs.
+  static Route matmul(Route route, View a, View b, bool bf16_dot, View out);
+  static Route linear_forward(Route route, View x, View weight, View bias, View other, bool relu,
+                              View seed, Index threshold, double scale, bool bf16_dot, View out);
+
+  // `statistics` [2, D] holds each unit's mean and the inverse of its standard deviation. They are
+  // those of `x` if `training`, and the running ones otherwise.
+  static void batch_norm_forward(View x, View weight, View bias, View running_mean,
+                                 View running_var, bool training, double momentum, double eps,
+                                 View seed, Index threshold, double scale, View out,
+                                 View statistics);
+  static void batch_norm_backward(View grad_out, View x, View weight, View bias, View statistics,
+                                  bool training, View seed, Index threshold, double scale,
+                                  View grad_x, View grad_weight, View grad_bias);
 
   static void relu_dropout_forward(View x, View other, View bias, View seed, Index threshold,
                                    double scale, View out);

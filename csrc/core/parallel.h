@@ -64,6 +64,26 @@ void parallel_for(Index tasks, double work, Body body) {
   });
 }
 
+// Calls body(task, next, workspace) as `parallel_for` does. `next` is the task that the same worker
+// will run afterwards, so that its data can be prefetched, or `tasks` if that is not known yet.
+template <class Body>
+void parallel_for_with_next(Index tasks, double work, Body body) {
+  const Index workers = worker_count(work, tasks);
+  alignas(kLineBytes) Index counter = 0;
+  const auto claim = [&] { return min(__atomic_fetch_add(&counter, 1, __ATOMIC_RELAXED), tasks); };
+  parallel_workers(workers, [&](Index) {
+    Workspace workspace;
+    for (Index task = claim(); task < tasks;) {
+      // Near the end, a task that was claimed early could leave another worker idle.
+      const bool looks_ahead = task + 2 * workers - 1 < tasks;
+      const Index next = looks_ahead ? claim() : tasks;
+      body(task, next, workspace);
+      workspace.reset();
+      task = looks_ahead ? next : claim();
+    }
+  });
+}
+
 // Calls body(block, workspace) in parallel for the blocks of `size` indices that cover [0, count).
 template <class Body>
 void parallel_for_blocks(Index count, double work, Index size, Body body) {

@@ -10,6 +10,13 @@ namespace {
 // Whether the rows that a transpose writes are padded with zeros to a whole vector.
 enum class Padding { none, zeros };
 
+// Prefetches a little further along a row. A transpose follows more rows at once than the hardware
+// prefetcher does, and stores that miss the cache wait for each other.
+FASTREC_INLINE inline void prefetch_ahead(const void* address) {
+  constexpr std::uintptr_t kBytesAhead = 3 * kLineBytes;
+  prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(address) + kBytesAhead));
+}
+
 // to[c][r] = from[r][c]
 template <class T>
 void transpose(ConstBlock<T> from, Index rows, Index columns, Block<T> to, Padding padding) {
@@ -19,7 +26,10 @@ void transpose(ConstBlock<T> from, Index rows, Index columns, Block<T> to, Paddi
     for (Index c = 0; c < columns; c += lanes) {
       Vec<T> square[lanes];
       if (r + lanes <= rows && c + lanes <= columns) {
-        unroll<lanes>([&](auto i) FASTREC_INLINE { square[i] = load(from[r + i] + c); });
+        unroll<lanes>([&](auto i) FASTREC_INLINE {
+          square[i] = load(from[r + i] + c);
+          prefetch_ahead(rows > columns ? to[c + i] + r : from[r + i] + c);
+        });
         transpose_square<T>(square);
         unroll<lanes>([&](auto i) FASTREC_INLINE { store(to[c + i] + r, square[i]); });
         continue;

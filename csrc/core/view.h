@@ -40,6 +40,15 @@ inline View select_row(const View& view, Index row) {
           {view.stride[1], view.stride[2], 1}};
 }
 
+// Returns the transpose of a view that has two axes.
+inline View transpose_of(const View& view) {
+  return {view.data,
+          view.dtype,
+          view.item_bytes,
+          {view.size[1], view.size[0], 1},
+          {view.stride[1], view.stride[0], 1}};
+}
+
 // Returns a view of scratch memory.
 template <class T>
 View view_of(Block<T> block, Index rows, Index columns) {

@@ -16,8 +16,8 @@ inline bool prefers_bf16_dot(const View& view) {
   return kIsa == Isa::avx512 && view.dtype == DType::bf16 && has_fast_bf16_dot();
 }
 
-// The compiler emits these instructions only for the intrinsics below, and only `prefers_bf16_dot`
-// leads to those. So the AVX-512 kernels also run on processors that lack them.
+// The compiler emits these instructions only for the intrinsics below, which are reached only after
+// a check of the processor. So the AVX-512 kernels also run on processors that lack them.
 #ifdef __AVX512BF16__
 template <class T>
 constexpr bool kHasBf16Dot = std::is_same_v<T, float>;
@@ -59,7 +59,36 @@ inline void pack_bf16_column_pairs(Block<const float> from, Index rows, Index co
 #else
 template <class T>
 constexpr bool kHasBf16Dot = false;
+
+// These do the same with ordinary instructions. They gain no speed, but let the tests run the
+// packing and the loops around a dot product on any processor.
+FASTREC_INLINE inline Floats broadcast_bf16_pair(float pair) {
+  return (Floats)(Words{} + __builtin_bit_cast(std::uint32_t, pair));
+}
+
+FASTREC_INLINE inline Floats add_bf16_dot(Floats sum, Floats a, Floats b) {
+  const auto first = [](Floats pairs) FASTREC_INLINE { return (Floats)((Words)pairs << 16); };
+  const auto second = [](Floats pairs) FASTREC_INLINE { return (Floats)((Words)pairs & ~0xffffu); };
+  return sum + first(a) * first(b) + second(a) * second(b);
+}
 #endif
+
+// Throws if `add_bf16_dot` is wanted and this processor lacks its instruction.
+inline void expect_bf16_dot(bool wanted) {
+  if (wanted && kHasBf16Dot<float> && !has_fast_bf16_dot()) {
+    throw_invalid("bf16_dot", "is not supported by this processor");
+  }
+}
+
+// Returns sum + a * b. With `bf16_dot`, `a` and each lane of `b` are pairs of bfloat16.
+template <bool bf16_dot, class T, class V>
+FASTREC_INLINE inline V add_product(V sum, T a, V b) {
+  if constexpr (bf16_dot) {
+    return add_bf16_dot(sum, broadcast_bf16_pair(a), b);
+  } else {
+    return sum + a * b;
+  }
+}
 
 }  // namespace
 }  // namespace fastrec

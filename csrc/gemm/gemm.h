@@ -1,5 +1,6 @@
-// Single-threaded GEMM on operands that are already in cache. The caller does the cache blocking:
-// B should fit in L1, and its rows must be readable up to a whole vector.
+// Single-threaded GEMM on operands that a kernel has just made, and so are in cache. The caller
+// does the cache blocking: B should fit in L1, and its rows must be readable up to a whole vector.
+// blocked/ runs the same micro-kernel over whole tensors.
 #pragma once
 
 #include "gemm/microkernel.h"

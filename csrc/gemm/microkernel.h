@@ -58,11 +58,7 @@ struct Tile {
       unroll<R>([&](auto r) FASTREC_INLINE {
         const T a_value = a.data[r * a.row_stride];
         unroll<V>([&](auto v) FASTREC_INLINE {
-          if constexpr (bf16_dot) {
-            sums[r][v] = add_bf16_dot(sums[r][v], broadcast_bf16_pair(a_value), b_row[v]);
-          } else {
-            sums[r][v] += a_value * b_row[v];
-          }
+          sums[r][v] = add_product<bf16_dot>(sums[r][v], a_value, b_row[v]);
         });
       });
       a.data += a.k_stride;
@@ -71,17 +67,20 @@ struct Tile {
   }
 };
 
+// Returns the height of the next tile. The last two tiles share their rows evenly: two tiles of 4
+// rows keep the FMA units busy, where one of 6 and one of 2 would not.
+FASTREC_INLINE inline Index tile_height(Index remaining_rows) {
+  const bool last_two = remaining_rows > kTileRows && remaining_rows < 2 * kTileRows;
+  return last_two ? (remaining_rows + 1) / 2 : min(remaining_rows, kTileRows);
+}
+
 // Computes each tile of A @ B and calls epilogue(tile). `rows_of_a(row, count)` returns those rows
 // of A.
 template <bool bf16_dot, class T, class RowsOfA, class Epilogue>
 FASTREC_NOINLINE void for_tiles(RowsOfA rows_of_a, ConstBlock<T> b, Index m, Index n, Index k,
                                 ConstBlock<T> c, Epilogue epilogue, RowPrefetcher* prefetcher) {
   for (Index row = 0, height; row < m; row += height) {
-    // The last two tiles share their rows evenly. Two tiles of 4 rows keep the FMA units busy,
-    // where one of 6 and one of 2 would not.
-    const Index remaining = m - row;
-    const bool last_two = remaining > kTileRows && remaining < 2 * kTileRows;
-    height = last_two ? (remaining + 1) / 2 : min(remaining, kTileRows);
+    height = tile_height(m - row);
     const MatrixA<T> a = rows_of_a(row, height);
     with_constant<kTileRows>(height, [&](auto R) FASTREC_INLINE {
       for (Index column = 0; column < n; column += kTileVectors * kLanes<T>) {

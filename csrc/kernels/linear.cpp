@@ -1,16 +1,14 @@
-// out = a @ b in float32, for the three GEMMs of a linear layer; a is [M, K] and b is [K, N].
+// The GEMMs of a hidden layer, on gemm/blocked:
 //
-// After ReLU and dropout over half of a layer's values are zero, and so are those of its gradient.
-// The zero_skipping route (gemm/zero_skipping.h) gains by that. Other inputs are left to torch.mm.
-#include "core/transpose.h"
-#include "gemm/zero_skipping.h"
+//   linear_forward   out = dropout(relu(x @ weight^T + bias + other)); x is [B, K], weight [D, K].
+//   matmul           out = a @ b, for the gradients; a is [M, K] and b is [K, N].
+//
+// After ReLU and dropout over half of a layer's values are zero, and so are those of its gradient
+// unless batch norm follows. The zero_skipping route gains by that, and `gemm` is the dense one.
+#include "gemm/blocked/blocked.h"
 
 namespace fastrec {
 namespace {
-
-constexpr Index kTaskRows = 512;  // their part of `out` stays in L2
-// Above this share of non-zeros, torch.mm is faster.
-constexpr double kMaxDensity = kIsa == Isa::avx512 ? 0.6 : 0.75;
 
 // Estimates the share of non-zeros from values that are spread over both axes.
 double sampled_density(const View& a) {
@@ -20,69 +18,82 @@ double sampled_density(const View& a) {
   for (Index i = 0; i < kSamples; ++i) {
     const Index row = i * a.size[0] / kSamples;
     const Index column = i * kShuffle % kSamples * a.size[1] / kSamples;
-    non_zeros += data<float>(a)[row * a.stride[0] + column * a.stride[1]] != 0;
+    const Index at = row * a.stride[0] + column * a.stride[1];
+    non_zeros += a.dtype == DType::f32 ? data<float>(a)[at] != 0
+                                       : (data<std::uint16_t>(a)[at] & 0x7fff) != 0;
   }
   return static_cast<double>(non_zeros) / kSamples;
 }
 
-bool can_skip_zeros(const View& a, const View& b) {
-  const bool unit_stride = a.stride[0] == 1 || a.stride[1] == 1;
-  const bool float32 = a.dtype == DType::f32 && b.dtype == DType::f32;
-  return unit_stride && float32 && a.size[0] > 0 && a.size[1] > 0 && b.size[1] > 0;
+// Estimates the time of skipping the zeros of A, as a share of the dense route's time.
+double zero_skipping_cost(const View& a, Index columns, bool bf16_dot) {
+  // The two routes were measured to take the same time at this share of non-zero words.
+  constexpr double kEvenDensity = kIsa == Isa::avx512 ? 0.52 : 0.7;
+  // With fewer accumulators than this, a row waits for the latency of its multiply-adds.
+  constexpr double kBusyVectors = 7;
+  const double density = sampled_density(a), vectors = ceil_div(columns, kLanes<float>);
+  const double word_density = bf16_dot ? density * (2 - density) : density;
+  return word_density / kEvenDensity * (vectors < kBusyVectors ? kBusyVectors / vectors : 1);
 }
 
-Route choose_route(const View& a, const View& b) {
-  const bool sparse = can_skip_zeros(a, b) && sampled_density(a) <= kMaxDensity;
-  return sparse ? Route::zero_skipping : Route::torch_mm;
-}
-
-// Makes a row-major copy of a column-major matrix, such as the transpose of a weight.
-View copy_to_row_major(const View& view, Block<float> to) {
-  const Index rows = view.size[0], columns = view.size[1];
-  const View view_t{view.data,
-                    view.dtype,
-                    view.item_bytes,
-                    {columns, rows, 1},
-                    {view.stride[1], view.stride[0], 1}};
-  const Index workers = worker_count(2 * kMoveCost * rows * columns, rows);
-  parallel_workers(workers, [&](Index worker) {
-    const Range part = even_part(rows, worker, workers, kGroupRows);
-    read_transposed(view_t, {0, columns}, part, to.at(part.begin, 0));
-  });
-  return view_of(to, rows, columns);
+Route multiply(Route route, View a, View b, bool bf16_dot, Epilogue epilogue, bool may_transpose) {
+  expect_bf16_dot(bf16_dot);
+  expect_route(route == Route::automatic || route == Route::gemm || route == Route::zero_skipping);
+  for (const View* view : {&a, &b, &epilogue.residual, &epilogue.out}) {
+    if (view->dtype == DType::f64) throw_invalid("float64", "has no GEMM of fastrec's own");
+  }
+  const Index m = a.size[0], k = a.size[1], n = b.size[1];
+  if (m == 0 || n == 0 || k == 0) throw_invalid("a GEMM", "has a size of zero");
+  bf16_dot = bf16_dot && Operand::can_pair(a) && Operand::can_pair(b);
+  if (route == Route::automatic) {
+    double cost = zero_skipping_cost(a, n, bf16_dot);
+    // The zeros of B are skipped by computing the transpose, B^T @ A^T.
+    const double transposed_cost = may_transpose ? zero_skipping_cost(b, m, bf16_dot) : 1;
+    if (transposed_cost < 1 && transposed_cost < 0.8 * cost) {
+      const View a_t = transpose_of(a);
+      a = transpose_of(b);
+      b = a_t;
+      epilogue.transposed = true;
+      cost = transposed_cost;
+    }
+    route = cost < 1 ? Route::zero_skipping : Route::gemm;
+  }
+  BlockedGemm(a, b, {.skips_zeros = route == Route::zero_skipping, .bf16_dot = bf16_dot})
+      .run(epilogue);
+  return route;
 }
 
 }  // namespace
 
 template <>
-Route Kernels<kIsa>::linear_gemm(Route route, View a, View b, View out) {
+Route Kernels<kIsa>::matmul(Route route, View a, View b, bool bf16_dot, View out) {
   const Index m = a.size[0], k = a.size[1], n = b.size[1];
   expect_floats("a", a, {m, k});
   expect_floats("b", b, {k, n});
   expect_output("out", out, {m, n});
-  if (route == Route::automatic) route = choose_route(a, b);
-  if (route == Route::torch_mm) return route;
-  expect_route(route == Route::zero_skipping && can_skip_zeros(a, b));
+  return multiply(route, a, b, bf16_dot, {.out = out}, /*may_transpose=*/true);
+}
 
-  const Index ldb = padded_ld<float>(n);
-  const Buffer<float> b_copy(b.stride[1] == 1 ? 0 : k * ldb);
-  if (b.stride[1] != 1) b = copy_to_row_major(b, {b_copy, ldb});
-  const Index panels = ceil_div(ceil_div(n, kFloats), kMaxPanelVectors);
-  const double work = 0.5 * m * k * n;
-  // Each worker gets at least two tasks, so that all end at about the same time.
-  const Index min_row_blocks = ceil_div(2 * worker_count(work, m), panels);
-  const Index block_rows =
-      balanced_block_size(m, min_row_blocks, {.limit = kTaskRows, .multiple = kGroupRows});
-  parallel_for(ceil_div(m, block_rows) * panels, work, [&](Index task, Workspace& workspace) {
-    const Range rows = all_rows(out).subrange(task / panels * block_rows, block_rows);
-    const Range columns = even_part(n, task % panels, panels, kFloats);
-    with_constant<kMaxPanelVectors>(ceil_div(columns.size(), kFloats), [&](auto V) {
-      const auto multiply =
-          a.stride[1] == 1 ? zero_skipping_gemm<V, false> : zero_skipping_gemm<V, true>;
-      multiply(a, b, rows, columns, out, workspace);
-    });
-  });
-  return route;
+template <>
+Route Kernels<kIsa>::linear_forward(Route route, View x, View weight, View bias, View other,
+                                    bool relu, View seed, Index threshold, double scale,
+                                    bool bf16_dot, View out) {
+  const Index batch = x.size[0], features = x.size[1], units = weight.size[0];
+  expect_floats("x", x, {batch, features});
+  expect_floats("weight", weight, {units, features});
+  if (given(bias)) expect_floats("bias", bias, {units});
+  if (given(other)) expect_floats("other", other, {batch, units});
+  expect_output("out", out, {batch, units});
+  const Index padded_units = round_to_vectors<float>(units);
+  const Buffer<float> biases(padded_units);
+  fill_zero<float>(biases, padded_units);
+  if (given(bias)) read_all<float>(bias, biases);
+  const Epilogue epilogue{.out = out,
+                          .bias = given(bias) ? static_cast<float*>(biases) : nullptr,
+                          .residual = other,
+                          .relu = relu,
+                          .dropout = Dropout(relu ? seed : kNone, threshold, scale)};
+  return multiply(route, x, transpose_of(weight), bf16_dot, epilogue, /*may_transpose=*/false);
 }
 
 }  // namespace fastrec

@@ -126,6 +126,39 @@ void backward(const Fields& fields, const SortedEntries& sorted, const View& gra
   });
 }
 
+// Returns whether a dense gradient of single numbers, as a linear model's, is quicker to sum in
+// place than by sorting. It is if the batch is not much smaller than the table.
+bool sums_in_place(const Fields& fields, const View& rows, Index dim) {
+  return !given(rows) && dim == 1 && fields.table_rows <= 4 * fields.batch * fields.columns;
+}
+
+// Each field is summed by one thread, in the order of the batch, and in float64 for long sums.
+template <class T>
+void backward_in_place(const Fields& fields, const View& grad_out, const View& grad_table) {
+  const Buffer<T> converted(can_read_in_place<T>(grad_out) ? 0 : fields.batch * fields.count);
+  const Block<const T> grad =
+      input_block<T>(grad_out, all_rows(grad_out), all_columns(grad_out), converted);
+  const Scales<T> scales(fields);
+  const double work = kLookupCost * fields.batch * fields.columns;
+  parallel_for(fields.columns, work, [&](Index first_column, Workspace& workspace) {
+    const FieldLayout layout = fields.layout[first_column];
+    if (first_column != layout.first_column) return;  // the field's first column takes all of them
+    double* sums = workspace.array<double>(layout.size);
+    fill_zero(sums, layout.size);
+    fields.with_ids([&](auto id_at) FASTREC_INLINE {
+      for (Index b = 0; b < fields.batch; ++b) {
+        for (Index e = first_column; e < first_column + layout.width; ++e) {
+          const Index id = id_at(b, e, layout);
+          if (id != kEmpty) sums[id] += scales[b][e] * grad[b][layout.field];
+        }
+      }
+    });
+    T* rounded = workspace.array<T>(layout.size);
+    for (Index id = 0; id < layout.size; ++id) rounded[id] = sums[id];
+    write_values(rounded, layout.size, grad_table, layout.first_row);
+  });
+}
+
 }  // namespace
 
 template <>
@@ -153,6 +186,12 @@ Index Kernels<kIsa>::lookup_backward(View grad_out, View ids, Index table_rows, 
   const Fields fields(ids, values, layout, mean, table_rows);
   expect_floats("grad_out", grad_out, {fields.batch, fields.count, dim});
   expect_output("grad_table", grad_table, {grad_table.size[0], dim});
+  if (sums_in_place(fields, rows, dim)) {
+    expect_output("grad_table", grad_table, {table_rows, dim});
+    const auto run = [&]<class T>(T) { backward_in_place<T>(fields, grad_out, grad_table); };
+    with_compute_type(run, grad_out, values, grad_table);
+    return table_rows;
+  }
   const SortedEntries sorted(fields, rows);
   sorted.prepare_grad("grad_table", grad_table, dim);
   const auto run = [&]<class T>(T) { backward<T>(fields, sorted, grad_out, grad_table); };

@@ -1,9 +1,9 @@
 // out[b, d] = relu(x[b, d] + other[b, d] + bias[d]) * (kept[b, d] ? scale : 0); x is [B, D].
 //
-// Whether a value is kept is a hash of the seed, b and d, so no mask is stored, and the result does
-// not depend on the order of work. The gradient passes where the output is positive.
+// core/dropout.h says which values are kept. The gradient passes where the output is positive.
 //
 // A block of rows is treated as one flat array, so that short rows waste no lanes.
+#include "core/dropout.h"
 #include "core/io.h"
 #include "core/reduce.h"
 
@@ -15,37 +15,15 @@ constexpr Index kTaskBlocks = 16;     // a stream long enough for the hardware p
 
 Index block_rows_of(const View& x) { return max(1, min(x.size[0], kBlockValues / x.size[1])); }
 
-// MurmurHash3's finalizer, as in fastrec/ops/relu_dropout/reference.py.
-template <class W>
-FASTREC_INLINE inline W mix(W bits) {
-  bits = (bits ^ bits >> 16) * 0x85ebca6bu;
-  bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
-  return bits ^ bits >> 16;
-}
-
 // Writes the key that is hashed for each value of these rows. It may write up to a vector too many.
-void fill_keys(std::uint64_t seed, Range rows, Index units, std::uint32_t* keys) {
-  constexpr std::uint32_t kGoldenRatio = 0x9e3779b9;
+void fill_keys(const Dropout dropout, Range rows, Index units, std::uint32_t* keys) {
   constexpr int lanes = kLanes<float>;
-  const Words indices = (Words)lane_indices<float>();
   for (Index first = rows.begin; first < rows.end; first += lanes) {
-    const Words row_keys =
-        mix(mix(indices + std::uint32_t(seed + first)) ^ std::uint32_t(seed >> 32));
+    const Words row_keys = dropout.row_key((Words)lane_indices<float>() + std::uint32_t(first));
     for (Index r = 0; r < min(lanes, rows.end - first); ++r, keys += units) {
-      Words unit_keys = indices * kGoldenRatio;
-      for (Index d = 0; d < units; d += lanes, unit_keys += lanes * kGoldenRatio) {
-        store(keys + d, row_keys[r] ^ unit_keys);
-      }
+      for (Index d = 0; d < units; d += lanes) store(keys + d, row_keys[r] ^ unit_keys<float>(d));
     }
   }
-}
-
-// Returns the mask of the values that are kept.
-template <class T>
-FASTREC_INLINE inline auto kept(const std::uint32_t* keys, std::uint32_t threshold) {
-  using Signed = Vec<std::int32_t, kLanes<T>>;
-  const auto bits = mix(load<std::uint32_t, kLanes<T>>(keys));
-  return __builtin_convertvector((Signed)(bits >> 1) >= std::int32_t(threshold), Vec<Int<T>>);
 }
 
 // Returns these rows as one contiguous array: in place, or else copied to `scratch`.
@@ -59,11 +37,10 @@ const T* flat_rows(const View& view, Range rows, T* scratch) {
 }
 
 template <class T>
-void forward(const View& x, const View& other, const View& bias, const View& seed, Index threshold,
-             T scale, const View& out) {
+void forward(const View& x, const View& other, const View& bias, const Dropout dropout,
+             const View& out) {
   const Index batch = x.size[0], units = x.size[1], block_rows = block_rows_of(x);
   const Index block_size = block_rows * units, padded_size = round_to_vectors<T>(block_size);
-  const std::uint64_t seed_value = given(seed) ? *data<Index>(seed) : 0;
   const Buffer<T> tiled_bias(padded_size);  // one copy for each row of a block
   fill_zero<T>(tiled_bias, padded_size);
   if (given(bias)) read_all<T>(bias, tiled_bias);
@@ -72,21 +49,22 @@ void forward(const View& x, const View& other, const View& bias, const View& see
   }
   const double work = 4 * kMoveCost * batch * units;
   const auto run_task = [&](Range task_rows, Workspace& workspace) {
-    const T *biases = tiled_bias, kept_scale = scale;  // local copies stay in registers
+    const T* biases = tiled_bias;  // a local copy stays in a register
     T* x_scratch = workspace.array<T>(block_size);
     T* other_scratch = workspace.array<T>(block_size);
     T* out_scratch = workspace.array<T>(block_size);
-    auto* keys = given(seed) ? workspace.array<std::uint32_t>(block_size + kLanes<float>) : nullptr;
+    auto* keys =
+        dropout.active ? workspace.array<std::uint32_t>(block_size + kLanes<float>) : nullptr;
     for (Range rows : Blocks{task_rows, block_rows}) {
       const T* x_values = flat_rows(x, rows, x_scratch);
       const T* other_values = given(other) ? flat_rows(other, rows, other_scratch) : nullptr;
       const auto result = output_block(out, rows, {0, units}, out_scratch);
-      if (keys) fill_keys(seed_value, rows, units, keys);
+      if (keys) fill_keys(dropout, rows, units, keys);
       for_vectors<T>(rows.size() * units, [=](Index i, Index valid) FASTREC_INLINE {
         Vec<T> y = load_partial(x_values + i, valid) + load(biases + i);
         if (other_values) y += load_partial(other_values + i, valid);
         y = y < 0 ? Vec<T>{} : y;
-        if (keys) y *= kept<T>(keys + i, threshold) ? broadcast(kept_scale) : Vec<T>{};
+        if (keys) y *= dropout.factors<T>(load<std::uint32_t, kLanes<T>>(keys + i));
         store_partial(result.data + i, y, valid);
       });
       write<T>(result, out, rows, {0, units});
@@ -143,10 +121,10 @@ void Kernels<kIsa>::relu_dropout_forward(View x, View other, View bias, View see
   expect_floats("x", x, {batch, units});
   if (given(other)) expect_floats("other", other, {batch, units});
   if (given(bias)) expect_floats("bias", bias, {units});
-  if (given(seed)) expect_contiguous("seed", seed, {1}, DType::i64);
+  const Dropout dropout(seed, threshold, scale);
   expect_output("out", out, {batch, units});
   if (units == 0) return;
-  const auto run = [&]<class T>(T) { forward<T>(x, other, bias, seed, threshold, scale, out); };
+  const auto run = [&]<class T>(T) { forward<T>(x, other, bias, dropout, out); };
   with_compute_type(run, x, other, bias, out);
 }
 

@@ -8,6 +8,7 @@
 #include "core/reduce.h"
 #include "core/transpose.h"
 #include "gemm/gemm.h"
+#include "kernels/pair_kernel/small_matrices.h"
 
 namespace fastrec {
 namespace {
@@ -58,6 +59,12 @@ struct StackedKernel {
   }
 
   T* matrix(Index pair) const { return values + pair * matrix_rows * dim; }
+
+  // `f_t` is a block of rows of f, as [N * M][row].
+  SmallPairs<T> small_pairs(PairGroup group, Block<T> f_t, Index rows) const {
+    return {matrix(group.pair), f_t.at(group.i * dim, 0), f_t.at(group.j * dim, 0), group.count,
+            rows};
+  }
 
   // Calls body(group) for groups that cover all pairs, in order.
   template <class Body>
@@ -123,14 +130,16 @@ void lanewise_forward(const StackedKernel<T>& kernel, const View& f, const View&
     read_transposed(f, rows, all_columns(f), f_t);
     kernel.for_groups([&](PairGroup group) {
       const Block<T> f_i = f_t.at(group.i * dim, 0);
-      if (!kernel.diagonal) {
-        gemm(MatrixA<T>{kernel.matrix(group.pair), dim, 1, kernel.bf16_dot}, f_i,
-             {group.count * dim, rows.size(), dim}, mapped, Update::overwrite);
-      }
       const Block<T> f_j = f_t.at(group.j * dim, 0), to = results.at(group.j, 0);
       if (kernel.diagonal) {
         diagonal_scores(kernel.matrix(group.pair), f_i, f_j, group.count, dim, rows.size(), to);
+      } else if (dim <= kMaxRegisterDim) {
+        with_constant<kMaxRegisterDim>(dim, [&](auto M) {
+          small_matrix_scores<M, T>(kernel.small_pairs(group, f_t, rows.size()), to);
+        });
       } else {
+        gemm(MatrixA<T>{kernel.matrix(group.pair), dim, 1, kernel.bf16_dot}, f_i,
+             {group.count * dim, rows.size(), dim}, mapped, Update::overwrite);
         matrix_scores(mapped, f_j, group.count, dim, rows.size(), to);
       }
       if (group.j + group.count < fields) return;
@@ -175,11 +184,10 @@ FASTREC_NOINLINE void diagonal_backward(const StackedKernel<T>& kernel,
   }
 }
 
-// With u = grad_out * f_j:  grad_f_j += grad_out * (K f_i),  grad_f_i += K^T u,  grad_K += u f_i^T.
-// `f_i_by_row` is field i as [row][M]. The scratch `u` first holds K f_i.
+// Does the work of `small_matrix_gradients` by GEMMs. The scratch `u` first holds K f_i.
 template <class T>
-void matrix_backward(const StackedKernel<T>& kernel, const BackwardBlock<T> block,
-                     ConstBlock<T> f_i_by_row, const PairGroup group, Block<T> u) {
+void large_matrix_gradients(const StackedKernel<T>& kernel, const BackwardBlock<T> block,
+                            const PairGroup group, Block<T> u) {
   const Index dim = kernel.dim, stack_rows = group.count * dim;
   const Block<T> stack{kernel.matrix(group.pair), dim};
   if (block.grad_f.data) {
@@ -211,8 +219,25 @@ void matrix_backward(const StackedKernel<T>& kernel, const BackwardBlock<T> bloc
     gemm(transposed(stack, kernel.bf16_dot), u, {dim, block.rows, stack_rows},
          block.grad_f.at(group.i * dim, 0), Update::add);
   }
+}
+
+// With u = grad_out * f_j:  grad_f_j += grad_out * (K f_i),  grad_f_i += K^T u,  grad_K += u f_i^T.
+// `f_i_by_row` is field i as [row][M].
+template <class T>
+void matrix_backward(const StackedKernel<T>& kernel, const BackwardBlock<T> block,
+                     ConstBlock<T> f_i_by_row, const PairGroup group, Block<T> u) {
+  const Index dim = kernel.dim;
+  if (block.grad_f.data && dim <= kMaxRegisterDim) {
+    with_constant<kMaxRegisterDim>(dim, [&](auto M) {
+      small_matrix_gradients<M, T>(
+          kernel.small_pairs(group, block.f, block.rows), block.grad_out.at(group.pair, 0),
+          block.grad_f.at(group.i * dim, 0), block.grad_f.at(group.j * dim, 0), u);
+    });
+  } else {
+    large_matrix_gradients(kernel, block, group, u);
+  }
   if (block.grad_kernel.data) {
-    gemm(row_major(u, kernel.bf16_dot), f_i_by_row, {stack_rows, dim, block.rows},
+    gemm(row_major(u, kernel.bf16_dot), f_i_by_row, {group.count * dim, dim, block.rows},
          block.grad_kernel.at(group.pair * dim, 0), Update::add);
   }
 }
