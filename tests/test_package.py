@@ -26,6 +26,17 @@ def test_import_loads_neither_triton_nor_an_extra():
     assert not loaded & {"triton", "pyarrow", "typer", "rich", "safetensors", "scipy", "gensim"}
 
 
+def test_training_and_scoring_do_not_import_the_compiler(tmp_path):
+    """It takes as long to import as torch itself."""
+    done = python(
+        f"import sys; from fastrec.cli import app; folder = {str(tmp_path)!r}\n"
+        "app(['train', 'pnn', '--epochs', '1', '--out', folder], standalone_mode=False)\n"
+        "import fastrec.train; fastrec.train.load(folder)\n"
+        "print('torch._dynamo' in sys.modules)"
+    )
+    assert done.stdout.split()[-1] == "False", done.stderr
+
+
 def test_without_the_extension_formulas_serve_after_one_warning():
     done = python(
         "import sys, torch, warnings; sys.modules['fastrec._C'] = None; import fastrec\n"

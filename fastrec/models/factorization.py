@@ -12,10 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from fastrec import ops
+from fastrec.models import _train_step
 from fastrec.nn import MLP, FieldEmbedding
-from fastrec.nn._arguments import Device, size
+from fastrec.nn._arguments import Device, choice, size
 from fastrec.nn._children import can_fuse, reset_children
 from fastrec.ops._core.torch_compat import get_child
+from fastrec.ops.fm_step import Batch
 
 
 class _Weights(FieldEmbedding):
@@ -107,6 +109,40 @@ class FM(nn.Module):
             ids, table.weight, table.sizes, values, linear=linear.weight, **table.options(widths)
         )
 
+    def train_step(
+        self,
+        optimizer: torch.optim.Optimizer,
+        ids: Tensor,
+        targets: Tensor,
+        values: Tensor | None = None,
+        widths: Sequence[int] | None = None,
+        *,
+        loss: str = "log_loss",
+        weights: Tensor | None = None,
+        offset: float = 0.0,
+    ) -> Tensor:
+        """Trains on one batch, as `zero_grad`, `backward` and `step` would. Returns its loss.
+
+        `loss` is `"log_loss"` or `"mse"`. It is the mean over the rows, each times its entry in
+        `weights`, of scores to which `offset` is added.
+
+        On the CPU, with `sparse=True` and one of `fastrec.optim`'s optimizers, one kernel does all
+        of the tables' work. They then get no `grad`.
+
+        >>> from fastrec import optim
+        >>> model = FM([3, 5], dim=4, sparse=True)
+        >>> optimizer = optim.Adagrad(model.parameters(), lr=0.1)
+        >>> batch = torch.tensor([[2, 4]]), torch.ones(1)
+        >>> bool(model.train_step(optimizer, *batch) > model.train_step(optimizer, *batch))
+        True
+        """
+        choice(self, "loss", loss, _train_step.LOSSES)
+        arguments = self, optimizer, Batch(ids, values, targets, weights), widths, loss, offset
+        value = None
+        if type(self) in (FM, FFM) and can_fuse(self, FM):
+            value = _train_step.step_by_kernel(*arguments, field_aware=type(self) is FFM)
+        return _train_step.step_by_autograd(*arguments) if value is None else value
+
     def _call_tables(
         self, ids: Tensor, values: Tensor | None, widths: Sequence[int] | None
     ) -> Tensor:
@@ -174,8 +210,9 @@ class DeepFM(FM):
         self, ids: Tensor, values: Tensor | None = None, widths: Sequence[int] | None = None
     ) -> Tensor:
         f = self.embedding(ids, values, widths)
-        shallow = self.bias + self.linear(ids, values, widths).sum((1, 2)) + ops.fm(f)
-        return shallow + self.mlp(f.flatten(1)).squeeze(1)
+        # In this order, autograd can add the two gradients of `f` in place.
+        deep = self.mlp(f.flatten(1)).squeeze(1)
+        return self.bias + self.linear(ids, values, widths).sum((1, 2)) + ops.fm(f) + deep
 
 
 class FNN(nn.Module):

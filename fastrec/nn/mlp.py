@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from fastrec import ops
 from fastrec.nn._arguments import Device, parameter, size
 from fastrec.nn._children import can_fuse, reset_children
+from fastrec.ops import batch_norm as fused_norm
 from fastrec.ops._core.torch_compat import get_child
-from fastrec.ops.linear import linear
+from fastrec.ops.linear import fused_linear, kernel_can_gain, linear
 from fastrec.ops.relu_dropout import torch_route
 
 
@@ -40,14 +41,19 @@ class Activation(nn.Module):
         reset_children(self)
 
     def forward(self, x: Tensor, bias: Tensor | None = None, other: Tensor | None = None) -> Tensor:
-        norm = self.norm
-        if norm is not None:
-            x = norm(torch_route.add(x, bias, other))
-            bias = other = None
+        norm, p = self.norm, self.fused_rate()
+        if norm is None:
+            out = _relu_dropout(x, bias, other, p or 0.0)
+        else:
+            out = _normalize_relu_dropout(torch_route.add(x, bias, other), norm, p or 0.0)
+        return self.dropout(out) if p is None else out
+
+    def fused_rate(self) -> float | None:
+        """Returns the dropout rate for a kernel, or None if the child itself must be called."""
         dropout = get_child(self, "dropout")
         if not can_fuse(dropout, nn.Dropout):
-            return dropout(_relu_dropout(x, bias, other, 0.0))
-        return _relu_dropout(x, bias, other, dropout.p if dropout.training else 0.0)
+            return None
+        return dropout.p if dropout.training else 0.0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Migrates a pickle of format version 1, which held the dropout rate itself."""
@@ -61,6 +67,29 @@ def _relu_dropout(x: Tensor, bias: Tensor | None, other: Tensor | None, p: float
     if torch_route.is_small(x, p):
         return torch_route.relu_dropout(x, bias, other, p)
     return ops.relu_dropout(x, bias, other, p=p)
+
+
+def _normalize_relu_dropout(x: Tensor, norm: nn.BatchNorm1d, p: float) -> Tensor:
+    if can_fuse(norm, nn.BatchNorm1d) and fused_norm.has_kernel(x, norm):
+        return fused_norm.batch_norm_relu_dropout(x, norm, p)
+    return _relu_dropout(norm(x), None, None, p)
+
+
+def hidden_layer(
+    activation: Activation, x: Tensor, weight: Tensor, bias: Tensor | None, other: Tensor | None
+) -> Tensor:
+    """Computes `activation(x @ weight.T, bias, other)`, if it can in the GEMM's epilogue."""
+    if not can_fuse(activation, Activation):
+        return activation(linear(x, weight), bias, other)
+    # The rate is None unless ReLU and dropout follow the sum directly.
+    p = activation.fused_rate() if activation.norm is None else None
+    if kernel_can_gain(x, weight):
+        if p is None:
+            return activation.forward(fused_linear(x, weight, bias, other))
+        return fused_linear(x, weight, bias, other, relu=True, p=p)
+    if p is not None and torch_route.is_small(x, p, units=weight.shape[0]):
+        return torch_route.linear_relu_dropout(x, weight, bias, other, p)
+    return activation.forward(nn.functional.linear(x, weight), bias, other)
 
 
 class Hidden(nn.Module):
@@ -88,7 +117,7 @@ class Hidden(nn.Module):
         reset_children(self)
 
     def forward(self, x: Tensor) -> Tensor:
-        return get_child(self, "activation")(linear(x, self.weight), self.bias)
+        return hidden_layer(get_child(self, "activation"), x, self.weight, self.bias, None)
 
     def extra_repr(self) -> str:
         return nn.Linear.extra_repr(self)  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from fastrec import ops
 from fastrec.nn._arguments import Device, choice, parameter, size
 from fastrec.nn._children import reset_children
-from fastrec.nn.mlp import Activation
+from fastrec.nn.mlp import Activation, hidden_layer
 from fastrec.nn.product import ProductLayer
 from fastrec.ops import _pairs
 from fastrec.ops.linear import linear
@@ -111,7 +111,7 @@ class PairLayer(nn.Module):
     def forward(self, f: Tensor) -> Tensor:
         # Two GEMMs whose results are added avoid the copy that concatenating their inputs needs.
         pairs = linear(self.pairs(f), self.pair_weight)
-        return self.activation(linear(f.flatten(1), self.weight), self.bias, pairs)
+        return hidden_layer(self.activation, f.flatten(1), self.weight, self.bias, pairs)
 
     def extra_repr(self) -> str:
         return f"fields={self.fields}, dim={self.dim}, product={self.product!r}"

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from fastrec import ops
 from fastrec.nn._arguments import Device, choice, parameter, size
 from fastrec.nn._children import reset_children
-from fastrec.nn.mlp import Activation
-from fastrec.ops.linear import linear
+from fastrec.nn.mlp import Activation, hidden_layer
 
 
 class InnerProduct(nn.Module):
@@ -155,11 +154,10 @@ class ProductLayer(nn.Module):
                 f"ProductLayer: f has shape {list(f.shape)}; "
                 f"expected [batch, {self.fields}, {self.dim}]"
             )
-        l_z = linear(f.flatten(1), self.weight.flatten(1))
         l_p = None
         for layer in self.products.values():
             l_p = layer(f) if l_p is None else l_p + layer(f)
-        return self.activation(l_z, self.bias, l_p)
+        return hidden_layer(self.activation, f.flatten(1), self.weight.flatten(1), self.bias, l_p)
 
     def extra_repr(self) -> str:
         return f"{_describe(self)}, product={self.product!r}"

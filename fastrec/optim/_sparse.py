@@ -64,8 +64,13 @@ class SparseOptimizer(DenseStep):
         return {}
 
     def update_rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
-        """Counts a step, and returns its hyperparameters and state. The caller adds `maximize`."""
+        """Counts a step, and returns its hyperparameters and state, leaving out `maximize`."""
         raise NotImplementedError
+
+    def signed_rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
+        """Returns `update_rule` with the option `maximize` applied."""
+        rule, states = self.update_rule(group, weight)
+        return rule._replace(grad_sign=-1.0) if group["maximize"] else rule, states
 
     def add_param_group(self, param_group: Group) -> None:
         super().add_param_group(param_group)
@@ -162,9 +167,7 @@ class SparseOptimizer(DenseStep):
                 "differentiable=False"
             )
         rows, values, shape = as_rows(grad)
-        rule, states = self.update_rule(group, weight)
-        if group["maximize"]:
-            rule = rule._replace(grad_sign=-1.0)
+        rule, states = self.signed_rule(group, weight)
         if all_rows := bool(group["all_rows"]):
             rule = rule.flushing(weight.dtype)
         if backlog := self.backlogs.get(weight):

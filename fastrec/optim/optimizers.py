@@ -6,14 +6,19 @@ table as a whole. With `all_rows=True`, which is a keyword of each optimizer and
 group, every row steps as it would in torch's optimizer on the same gradient made dense.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
+from fastrec.backend import empty_table
+from fastrec.ops._core.torch_compat import QuickToStart
 from fastrec.ops.update_rows import Rule, States
 from fastrec.optim._sparse import Group, SparseOptimizer
 
 
-class Adam(SparseOptimizer, torch.optim.Adam):
+class Adam(SparseOptimizer, torch.optim.Adam, QuickToStart):
     """`torch.optim.Adam` for dense gradients and `torch.optim.SparseAdam` for sparse ones.
 
     With `all_rows=True` it is `torch.optim.Adam` for both.
@@ -67,8 +72,16 @@ class AdamW(Adam, torch.optim.AdamW):
     """
 
 
-class Adagrad(SparseOptimizer, torch.optim.Adagrad):
+class Adagrad(SparseOptimizer, torch.optim.Adagrad, QuickToStart):
     """`torch.optim.Adagrad`, with weight decay for sparse gradients too."""
+
+    def __init__(self, params: ParamsT, *args: Any, **options: Any) -> None:
+        super().__init__(params, *args, **options)
+        # torch's constructor makes the state at once. A table's is moved to huge pages.
+        for state in self.state.values():
+            total = state["sum"]
+            if total.is_cpu and type(total) is Tensor and total.is_contiguous():
+                state["sum"] = empty_table(total.shape, total.device, total.dtype).copy_(total)
 
     def update_rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
         step = self.count_step(group, weight, needed=group["lr_decay"] != 0)
@@ -79,7 +92,7 @@ class Adagrad(SparseOptimizer, torch.optim.Adagrad):
         )
 
 
-class RMSprop(SparseOptimizer, torch.optim.RMSprop):
+class RMSprop(SparseOptimizer, torch.optim.RMSprop, QuickToStart):
     """`torch.optim.RMSprop`, where by default a row's averages move only when it has a gradient."""
 
     def update_rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:
@@ -101,7 +114,7 @@ class RMSprop(SparseOptimizer, torch.optim.RMSprop):
         )
 
 
-class SGD(SparseOptimizer, torch.optim.SGD):
+class SGD(SparseOptimizer, torch.optim.SGD, QuickToStart):
     """`torch.optim.SGD`, where by default momentum moves a row only when it has a gradient."""
 
     def update_rule(self, group: Group, weight: Tensor) -> tuple[Rule, States]:

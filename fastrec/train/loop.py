@@ -1,6 +1,7 @@
 """The training loop that every model shares. It can be stopped after any step, and resumed."""
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fastrec.data.rows import RowBuffer, RowSource, iter_buffers
+from fastrec.models import FFM, FM
 from fastrec.train.batch_norm import BatchNorms
 from fastrec.train.callbacks import CheckpointCallback, Tables, Watcher
 from fastrec.train.distributed import ProcessGroup
@@ -183,6 +185,11 @@ class Trainer:
         if self.device.type == "cuda":
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
 
+        weights = None if buffer.row_weights is None else buffer.row_weights[shard]
+        if self._steps_itself:
+            train = functools.partial(self._train_step, buffer.targets[shard], weights)
+            return buffer.call_model(train, shard, self.device)
+
         def forward(*inputs: Tensor, **options: Any) -> Tensor:
             return module(*self.tables.prepare(inputs, options, self.progress.steps), **options)
 
@@ -193,7 +200,6 @@ class Trainer:
             else contextlib.nullcontext()
         ):
             outputs = buffer.call_model(forward, shard, self.device)
-        weights = None if buffer.row_weights is None else buffer.row_weights[shard]
         loss = self.objective.loss(outputs.float(), buffer.targets[shard], weights)
         if loss_weight != 1:
             loss = loss * loss_weight
@@ -202,6 +208,22 @@ class Trainer:
         self.group.average_sparse_gradients(sparse_tables)
         self.optimizer.step()
         return loss.detach()
+
+    @property
+    def _steps_itself(self) -> bool:
+        """Whether the model takes the whole step, which it cannot share with other processes."""
+        return type(self.model) in (FM, FFM) and self.group.size == 1 and self.device.type == "cpu"
+
+    def _train_step(
+        self, targets: Tensor, weights: Tensor | None, *inputs: Tensor, **options: Any
+    ) -> Tensor:
+        """Has the model take a step on the inputs and options of one of its calls."""
+        assert isinstance(self.model, FM)
+        ids, *values = self.tables.prepare(inputs, options, self.progress.steps)
+        options |= self.objective.step_options(targets)
+        return self.model.train_step(
+            self.optimizer, ids, values=values[0] if values else None, weights=weights, **options
+        )
 
     def _sync(self, pending_loss: Tensor, wants_checkpoint: bool) -> bool:
         """Moves the pending loss to `progress`. Returns whether any process wants a checkpoint."""

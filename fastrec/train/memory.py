@@ -8,9 +8,11 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from fastrec.data.messages import plural
 from fastrec.nn import FieldEmbedding
@@ -76,12 +78,32 @@ def peak_memory(model: nn.Module, device: torch.device, optimizer_states: int = 
     return processes * (_memory_in_use() + LIBRARY_BYTES + on_device + on_host)
 
 
+class _Uninitialised(TorchFunctionMode):
+    """Skips the functions that give weights their first values.
+
+    On the meta device they compute nothing, but they import the compiler, which takes a second.
+    """
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") in (
+            "normal_",
+            "uniform_",
+            "kaiming_uniform_",
+            "normalize",
+        ):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)
+
+
 def build_with_memory_check[Model: nn.Module](
     build: Callable[[], Model], device: torch.device, hint: str, optimizer_states: int = 2
 ) -> Model:
     """Builds the model on `device`, or raises `SettingError`, ending with `hint`, if it is
     too large."""
-    with torch.device("meta"):
+    with torch.device("meta"), _Uninitialised():
         model = build()
     needed, available = peak_memory(model, device, optimizer_states), total_memory(device)
     if needed > available:

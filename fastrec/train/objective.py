@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
@@ -37,6 +37,9 @@ class Objective(Protocol):
         bias the gradient and make it depend on how the batch is divided among processes.
         """
 
+    def step_options(self, targets: Tensor) -> dict[str, Any]:
+        """Returns the arguments with which `FM.train_step` minimises `loss`."""
+
     def predictions(self, outputs: Tensor) -> Tensor:
         """Turns a model's outputs into what a user is given."""
 
@@ -65,6 +68,9 @@ class LogLoss:
         if self.negative_share != 1:
             outputs = outputs - math.log(self.negative_share)
         return binary_cross_entropy_with_logits(outputs, targets, weights)
+
+    def step_options(self, targets: Tensor) -> dict[str, Any]:
+        return {"targets": targets, "loss": "log_loss", "offset": -math.log(self.negative_share)}
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()
@@ -115,6 +121,9 @@ class SquaredError:
         if weights is None:
             return mse_loss(outputs, targets)
         return (weights * (outputs - targets).square()).mean()
+
+    def step_options(self, targets: Tensor) -> dict[str, Any]:
+        return {"targets": (targets - self.mean) / self.std, "loss": "mse"}
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs * self.std + self.mean

@@ -13,7 +13,8 @@ import torch
 import fastrec
 from fastrec import ops
 from fastrec.backend import current
-from fastrec.ops.linear import zero_skipping_linear
+from fastrec.ops.linear import fused_linear
+from fastrec.ops.linear.cpu import has_own_gemm
 from tests.compare import assert_close, error, evaluate, in_float64
 
 
@@ -63,7 +64,7 @@ def lookup_inputs(width):
 
 
 def with_zeros(*shape):
-    return torch.randn(shape) * (torch.rand(shape) < 0.4)
+    return torch.randn(shape) * (torch.rand(shape) < 0.3)
 
 
 def normal(*layouts):
@@ -93,7 +94,7 @@ CALLS = {
     "ffm-none": (partial(ops.ffm, reduce="none"), normal("BNNM")),
     "lookup": (partial(lookup, mode="sum"), lookup_inputs(width=1)),
     "lookup-mean": (partial(lookup, mode="mean"), lookup_inputs(width=2)),
-    "linear": (zero_skipping_linear, lambda B, N, D: [with_zeros(B, N), torch.randn(D, N)]),
+    "linear": (fused_linear, lambda B, N, D: [with_zeros(B, N), torch.randn(D, N)]),
 }
 
 
@@ -122,7 +123,7 @@ FORCED = [
     (["pair_kernel-diagonal"], ["lanewise"], FIELDS),
     (["lookup"], ["copy", "pool"], FIELDS),
     (["lookup-mean"], ["pool"], FIELDS),
-    (["linear"], ["zero_skipping", "torch_mm"], ["B=64 N=1 D=64", "B=99 N=131 D=83"]),
+    (["linear"], ["zero_skipping", "gemm"], ["B=64 N=1 D=64", "B=99 N=131 D=83"]),
 ]
 
 
@@ -137,8 +138,8 @@ FORCED = [
     ],
 )
 def test_a_forced_route_matches_the_formula(name, forced, all_sizes, dtype, threads):
-    if forced == "zero_skipping" and dtype != torch.float32:
-        pytest.skip("this route takes only float32")
+    if name == "linear" and not has_own_gemm(dtype):
+        pytest.skip("torch multiplies this dtype")
     for sizes in all_sizes:
         function, inputs = prepare(name, sizes, dtype)
         with fastrec.use_backend("reference"):
@@ -179,8 +180,8 @@ DEFAULTS = [
     ("ffm-all", "B=256 N=10 M=1", ["lanewise", "lanewise"]),
     ("lookup", "B=256 N=39 M=10", ["copy"]),
     ("lookup-mean", "B=256 N=39 M=10", ["pool"]),
-    # Only the forward GEMM has zeros to skip, since the gradient of the output is dense here.
-    ("linear", "B=256 N=200 D=100", ["zero_skipping", "torch_mm", "torch_mm"]),
+    # The gradient of the output is dense here, so only the two GEMMs with x have zeros to skip.
+    ("linear", "B=256 N=200 D=128", ["zero_skipping", "gemm", "zero_skipping"]),
 ]
 
 

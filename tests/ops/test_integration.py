@@ -46,9 +46,9 @@ def test_kernels_run_and_skip_unneeded_gradients(entry, kernel, kernels_only):
     assert f"fastrec::{entry.op}" in calls.results
     gradients = calls.results[f"fastrec::{entry.op}_backward"]
     gradients = [gradients] if isinstance(gradients, torch.Tensor) else gradients
-    assert [g.numel() > 0 for g in gradients] == [
-        x.requires_grad for x in inputs if x.is_floating_point()
-    ]
+    wanted = [x.requires_grad for x in inputs if x.is_floating_point()]
+    wanted += [False] * (len(gradients) - len(wanted))  # for optional arguments that are not given
+    assert [g.numel() > 0 for g in gradients] == wanted
 
 
 def test_opcheck(entry, kernel):

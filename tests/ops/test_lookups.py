@@ -208,3 +208,18 @@ def test_ever_new_widths_leave_no_layouts_behind():
     for width in range(3, 200):
         assert ops.lookup(torch.zeros(1, width).long(), table, [3], widths=[width]) == width
     assert kept() is None
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_a_linear_models_dense_gradient_is_its_sparse_one(backend, threads, mode):
+    """With a long batch the C++ kernel sums the first in place, and sorts for the second."""
+    if not backend.compiled:
+        pytest.skip("this is for the C++ kernels")
+    threads(3)
+    ids, _, linear = make("cpu", batch=9001)
+    values, grad = torch.randn(ids.shape), torch.randn(9001, 1, 1).expand(-1, 3, 1)
+    look_up = partial(ops.lookup, sizes=SIZES, values=values, widths=WIDTHS, mode=mode)
+    dense, sparse = (
+        evaluate(partial(look_up, sparse=flag), [ids, linear], grad)[1][1] for flag in (False, True)
+    )
+    assert_close([dense], [sparse.to_dense()])

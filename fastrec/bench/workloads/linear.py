@@ -1,27 +1,30 @@
-"""The MLP's GEMM, which skips zeros: out = x weightᵀ. The sweep times it inside `nn.MLP`."""
+"""A hidden layer's GEMM: out = x weightᵀ + bias. The sweep times it inside `nn.MLP`.
+
+tests/ops/test_linear.py has the rest of its epilogue, since rounding moves ReLU's kink.
+"""
 
 import torch
 from torch import Tensor
 
 from fastrec.bench.workload import BATCH, UNITS, Axis, Contract, Workload, random_inputs
-from fastrec.ops.linear import zero_skipping_linear
+from fastrec.ops.linear import fused_linear
 
-INPUTS = {"x": "BK", "weight": "DK"}
+INPUTS = {"x": "BK", "weight": "DK", "bias": "D"}
 
 
-def oracle(x: Tensor, weight: Tensor) -> Tensor:
-    return (x[:, None, :] * weight).sum(2)
+def oracle(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return (x[:, None, :] * weight).sum(2) + bias
 
 
 def contract_inputs(**sizes: int) -> list[Tensor]:
-    """Makes most of `x` zero, as after ReLU and dropout. The kernel takes nothing denser."""
-    x, weight = random_inputs(INPUTS, **sizes)
-    return [x * (torch.rand(x.shape) < 0.4), weight]
+    """Makes most of `x` zero, as after ReLU and dropout, so that the zeros are skipped."""
+    x, *parameters = random_inputs(INPUTS, **sizes)
+    return [x * (torch.rand(x.shape) < 0.3), *parameters]
 
 
 WORKLOAD = Workload(
     name="linear",
-    function=zero_skipping_linear,  # `linear` would leave small products to torch
+    function=fused_linear,  # `linear` would leave small products to torch
     axes={"B": BATCH, "K": Axis("input features", (2, 4096)), "D": UNITS},
     inputs=INPUTS,
     contract=Contract(
@@ -30,8 +33,9 @@ WORKLOAD = Workload(
         small=(5, 7, 3),
         awkward=((67, 13, 17), (99, 77, 83), (64, 131, 1)),
         large=((1100, 403, 129), (70, 1025, 64)),
-        long_batch_row=(1, 64, 64),  # narrower layers go to torch, whose sums do drift
+        bfloat16_products=((99, 77, 83),),
         make_inputs=contract_inputs,
+        operator_arguments=lambda *inputs: (*inputs, None, None, 0.0, False),
     ),
     benchmark=None,
 )

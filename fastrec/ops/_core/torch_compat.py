@@ -7,7 +7,8 @@ calls take the public, slower way.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -240,11 +241,59 @@ def ignore_in_data_parallel(module: torch.nn.Module, names: list[str]) -> None:
 
 # Optimizers
 
-# The public decorator imports the whole compiler, which takes a second or more.
-never_compiled = _probe("_disable_dynamo") or torch.compiler.disable
+# torch's optimizers import the compiler, which takes a second or more, only to hide from it. Until
+# someone else has imported it nothing can be compiled, so until then those decorators are skipped.
+_disable_compiler = _probe("_disable_dynamo") or torch.compiler.disable
+
+
+def _compiler_is_loaded() -> bool:
+    return is_compiling() or "torch._dynamo" in sys.modules
+
+
+def never_compiled(function: Any) -> Any:
+    """Does what `torch.compiler.disable` does, without importing the compiler."""
+    disabled = _disable_compiler(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        return (disabled if _compiler_is_loaded() else function)(*arguments, **named)
+
+    return call
+
+
+def _of_torchs_optimizer(name: str) -> Any:
+    """Returns a method of `torch.optim.Optimizer`, with `never_compiled` as its decorator."""
+    method = getattr(torch.optim.Optimizer, name)
+    return never_compiled(getattr(method, "__wrapped__", method))
+
+
+class QuickToStart(torch.optim.Optimizer):
+    """Keeps an optimizer from importing the compiler. It goes after torch's among the bases."""
+
+    add_param_group = _of_torchs_optimizer("add_param_group")
+    load_state_dict = _of_torchs_optimizer("load_state_dict")
+    state_dict = _of_torchs_optimizer("state_dict")
+    zero_grad = _of_torchs_optimizer("zero_grad")
+
+
 _HAS_INIT_GROUP = all(
     _probe(f"optim.{name}._init_group") for name in ("Adagrad", "Adam", "RMSprop", "SGD")
 )
+
+
+def _has_gradient_hooks(optimizer: torch.optim.Optimizer, weights: Sequence[Tensor]) -> bool:
+    on_weights = any(x._backward_hooks or x._post_accumulate_grad_hooks for x in weights)
+    return on_weights or bool(getattr(optimizer, "_optimizer_step_pre_hooks", True))
+
+
+_CAN_SEE_GRADIENT_HOOKS = all(
+    _probe(f"Tensor.{name}") for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
+)
+
+
+def may_have_gradient_hooks(optimizer: torch.optim.Optimizer, weights: Sequence[Tensor]) -> bool:
+    """Whether a hook may see or change the weights' gradients before the optimizer's step."""
+    return _has_gradient_hooks(optimizer, weights) if _CAN_SEE_GRADIENT_HOOKS else True
 
 
 def _with_dense_gradients(group: dict[str, Any]) -> list[Tensor]:
@@ -267,7 +316,10 @@ class DenseStep(torch.optim.Optimizer):
         step: Any = super().step.__func__  # type: ignore[attr-defined]
         if hasattr(step, "hooked"):
             step = step.__wrapped__  # The subclass's own `step` has run the hooks already.
-        if _HAS_INIT_GROUP:
+        if _HAS_INIT_GROUP and not _compiler_is_loaded() and hasattr(step, "__wrapped__"):
+            with torch.set_grad_enabled(self.defaults["differentiable"]):
+                step.__wrapped__(self)
+        elif _HAS_INIT_GROUP:
             step(self)
         else:
             with replacing_parameters(self, _with_dense_gradients):

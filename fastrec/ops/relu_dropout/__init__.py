@@ -37,6 +37,36 @@ class Saved(NamedTuple):
     p: float
 
 
+def check_epilogue(
+    op: str,
+    x: Tensor,
+    units: int,
+    bias: Tensor | None,
+    other: Tensor | None,
+    seed: Tensor | None,
+    p: float,
+) -> None:
+    """Raises unless the arguments suit a result with this many units, and otherwise like `x`."""
+    if bias is not None:
+        expect_tensor(op, "bias", bias, "units")
+        expect_shape(op, "bias", bias, units)
+        expect_alike_or_mixed(op, "bias", bias, "x", x, float32=bias)
+    if other is not None:
+        expect_tensor(op, "other", other, "batch", "units")
+        expect_shape(op, "other", other, x.shape[0], units)
+        expect_alike_or_mixed(op, "other", other, "x", x, float32=other)
+    if not 0 <= p <= 1:
+        raise ValueError(f"{op}: p is {p}; expected a number from 0 to 1")
+    one_int64 = ((1,), torch.int64, x.device)
+    if seed is not None and (seed.shape, seed.dtype, seed.device) != one_int64:
+        raise ValueError(f"{op}: expected a seed of one int64 on the device of x")
+
+
+def draw_seed(like: Tensor) -> Tensor:
+    """Draws the seed of a dropout mask from torch's generator."""
+    return torch.randint(SEEDS, (1,), device=like.device)
+
+
 class _ReluDropout(Operation):
     name = "relu_dropout"
     arguments_type = Arguments
@@ -47,21 +77,9 @@ class _ReluDropout(Operation):
     reference = staticmethod(reference.relu_dropout)
 
     def check(self, args: Arguments) -> None:
-        name, x, bias, other, seed = self.name, args.x, args.bias, args.other, args.seed
-        expect_tensor(name, "x", x, "batch", "units")
-        if bias is not None:
-            expect_tensor(name, "bias", bias, "units")
-            expect_shape(name, "bias", bias, x.shape[1])
-            expect_alike_or_mixed(name, "bias", bias, "x", x, float32=bias)
-        if other is not None:
-            expect_tensor(name, "other", other, "batch", "units")
-            expect_shape(name, "other", other, *x.shape)
-            expect_alike_or_mixed(name, "other", other, "x", x, float32=other)
-        if not 0 <= args.p <= 1:
-            raise ValueError(f"relu_dropout: p is {args.p}; expected a number from 0 to 1")
-        one_int64 = ((1,), torch.int64, x.device)
-        if seed is not None and (seed.shape, seed.dtype, seed.device) != one_int64:
-            raise ValueError("relu_dropout: expected a seed of one int64 on the device of x")
+        x = args.x
+        expect_tensor(self.name, "x", x, "batch", "units")
+        check_epilogue(self.name, x, x.shape[1], args.bias, args.other, args.seed, args.p)
 
     def allocate(self, args: Arguments) -> Tensor:
         return args.x.new_empty(*args.x.shape)
@@ -91,7 +109,7 @@ class _ReluDropout(Operation):
         return super().allocate_gradient("out" if name == "x" else name, saved)
 
     def formula_backward(self, grad_out: Tensor, saved: Saved, needs: Sequence[bool]) -> Gradients:
-        grad_x = torch.where(saved.out <= 0, 0, grad_out * reference.dropout_scale(saved.p))
+        grad_x = reference.passed_gradient(grad_out, saved.out, saved.p)
         return grad_x, grad_x.sum(0)
 
 
@@ -118,5 +136,5 @@ def relu_dropout(
     if is_tensor and wants_gpu_speed(x) and _takes_torchs_dropout(x, p):
         _RELU_DROPOUT.check(Arguments(x, bias, other, None, float(p)))
         return torch_route.relu_dropout(x, bias, other, p)
-    seed = torch.randint(SEEDS, (1,), device=x.device) if p and is_tensor else None
+    seed = draw_seed(x) if p and is_tensor else None
     return _RELU_DROPOUT(Arguments(x, bias, other, seed, float(p)))

@@ -16,6 +16,11 @@ def keep_threshold(p: float) -> int:
     return min(round(p * 2**31), 2**31 - 1)
 
 
+def passed_gradient(grad_out: Tensor, out: Tensor, p: float) -> Tensor:
+    """Takes a gradient back through dropout and ReLU, whose result was `out`."""
+    return torch.where(out <= 0, 0, grad_out * dropout_scale(p))
+
+
 def _mix(bits: Tensor) -> Tensor:
     """Applies MurmurHash3's finalizer to the low 32 bits."""
     bits = (bits ^ (bits >> 16)) * 0x85EBCA6B & _LOW_32_BITS

@@ -12,12 +12,14 @@ MIN_CPU_VALUES_WITH_DROPOUT = 2048
 MIN_GPU_VALUES = 2**22
 
 
-def is_small(x: Tensor, p: float) -> bool:
+def is_small(x: Tensor, p: float, units: int | None = None) -> bool:
+    """Whether torch is faster on `x`, or on a result with the rows of `x` and this many units."""
     if is_compiling():  # A compiled graph serves every batch size.
         return False
+    values = x.numel() if units is None else x.shape[0] * units
     if x.is_cpu:
-        return x.numel() < (MIN_CPU_VALUES_WITH_DROPOUT if p else MIN_CPU_VALUES)
-    return gpu.host_sets_the_pace(x, x.numel(), MIN_GPU_VALUES)
+        return values < (MIN_CPU_VALUES_WITH_DROPOUT if p else MIN_CPU_VALUES)
+    return gpu.host_sets_the_pace(x, values, MIN_GPU_VALUES)
 
 
 def add(x: Tensor, bias: Tensor | None, other: Tensor | None) -> Tensor:
@@ -32,4 +34,13 @@ def add(x: Tensor, bias: Tensor | None, other: Tensor | None) -> Tensor:
 def relu_dropout(x: Tensor, bias: Tensor | None, other: Tensor | None, p: float) -> Tensor:
     total = add(x, bias, other)
     active = x.relu() if total is x else total.relu_()  # The caller's tensor must stay intact.
+    return torch.dropout(active, p, True) if p else active
+
+
+def linear_relu_dropout(
+    x: Tensor, weight: Tensor, bias: Tensor | None, other: Tensor | None, p: float
+) -> Tensor:
+    """Computes `relu_dropout` of x @ weightᵀ, in place in that product."""
+    total = torch.nn.functional.linear(x, weight, bias)
+    active = (total if other is None else total.add_(other)).relu_()
     return torch.dropout(active, p, True) if p else active

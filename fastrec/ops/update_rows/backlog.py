@@ -48,9 +48,10 @@ class Backlog:
             self._start_history(states)
         self.catch_up(rows[:, None], as_one_field(len(self._weight)))
         update_rows(self._weight, rows, grad, rule, states)
-        self._history[self._steps] = self._history.new_tensor([float(x) for x in rule])
+        # NumPy takes a fraction of torch's time over such small assignments.
+        self._history.numpy()[self._steps] = [float(x) for x in rule]
         self._steps += 1
-        self._steps_taken.index_fill_(0, rows, self._steps)
+        self._steps_taken.numpy()[rows.numpy()] = self._steps
 
     def catch_up(self, ids: Tensor | None, layout: Tensor | None) -> None:
         """Brings up to date the rows that a look-up of `ids` with this field layout would read."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fastrec import models
 from fastrec.data.rows import RowBuffer
+from fastrec.ops._core.torch_compat import QuickToStart
 from fastrec.train.inference import device_of
 from fastrec.train.objective import LogLoss, Objective
 
@@ -21,6 +22,10 @@ USUAL_STRENGTH = 1
 LOG_STRENGTH_STD = 2
 MAX_ITERATIONS, HISTORY_SIZE = 100, 10
 TOLERANCE = 3e-6  # L-BFGS stops when an iteration changes the mean loss by less
+
+
+class _LBFGS(torch.optim.LBFGS, QuickToStart):
+    """torch's L-BFGS, which here does not import the compiler."""
 
 
 class LinearSolver:
@@ -74,7 +79,7 @@ class LinearSolver:
                 value.grad = grad * unit
             return loss.detach()
 
-        torch.optim.LBFGS(
+        _LBFGS(
             scaled,
             max_iter=MAX_ITERATIONS,
             tolerance_change=TOLERANCE,

@@ -16,6 +16,11 @@ ONE_HIDDEN_IN = 16  # of the values of the field whose turn it is
 MIN_VALUES = 20  # A field with fewer values, like a weekday, rarely meets a new one.
 
 
+def _for_small_arrays(tensor: Tensor) -> Any:
+    """Returns a CPU tensor as a NumPy array, whose calls take a fraction of torch's time."""
+    return tensor.numpy() if tensor.is_cpu else tensor
+
+
 class UnseenValues:
     """Trains the ids that unseen values get, by treating a few known values as unseen in each step.
 
@@ -41,11 +46,11 @@ class UnseenValues:
         field, unseen_ids = self._fields[position]
         end = list(itertools.accumulate(widths))[field]
         ids = ids.clone()
-        own = ids[:, end - widths[field] : end]
+        own = _for_small_arrays(ids)[:, end - widths[field] : end]
         # Empty slots stay, and so do ids out of range, for the look-up to report.
-        known = own.clamp(0, len(unseen_ids) - 1)
+        known = own.clip(0, len(unseen_ids) - 1)
         is_hidden = (own == known) & (own % ONE_HIDDEN_IN == turn % ONE_HIDDEN_IN)
-        own.copy_(torch.where(is_hidden, unseen_ids[known], own))
+        own += is_hidden * (_for_small_arrays(unseen_ids)[known] - own)
         return ids
 
 
