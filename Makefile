@@ -21,7 +21,7 @@ CUBINS := build/cubins
 build = $(BIN)/cmake -S . -B build/$(1) -G Ninja -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python \
 	-Dpybind11_DIR="$$($(BIN)/pybind11-config --cmakedir)" $(2) && $(BIN)/cmake --build build/$(1) -j 2
 test_build = FASTREC_TEST_EXTENSION=$$(echo build/$(1)/_C*.so) $(PYTEST) \
-	-k "(avx or baseline) and not (compil $(2))" tests/ops tests/optim
+	-k "(avx or baseline) and not (compil $(2))" tests/ops tests/optim tests/models/test_train_step.py
 
 .PHONY: run test test-interpreted test-slow test-peers test-sanitized test-clang test-portability lint format
 .PHONY: test-gpu-support bench bench-report bench-steps bench-quality bench-peers results sweep gpu-check
@@ -90,7 +90,9 @@ bench-report: $(INSTALLED)  ## Time the operations for this machine's page, then
 	$(BIN)/python -m bench.training.deepconn_epoch
 
 bench-steps: $(INSTALLED) .venv/.peers .venv/.xlearn  ## Whole steps and epochs, against all rivals
-	for script in training.steps training.pnn_libraries \
+	for flags in "" --batch-norm --bfloat16 "--bfloat16 --batch-norm" --avx2; \
+	do $(BIN)/python -m bench.training.steps $$flags --out docs/results || exit; done
+	for script in training.pnn_libraries \
 		embeddings.table_growth embeddings.all_rows training.xlearn_epochs; \
 	do $(BIN)/python -m bench.$$script --out docs/results || exit; done
 	$(WITH_OLDER_TORCH) $(BIN)/python -m bench.embeddings.fbgemm_update --out docs/results

@@ -59,18 +59,30 @@ def operations(run):
         yield section(title, header, map(_operation_cells, rows))
 
 
+def _roof_cells(row):
+    """Gives the roof's time, our share of it, and the speed-up that reaching it would be."""
+    roof, seconds = row["roof_seconds"], row["seconds"]
+    if roof is None:
+        return ["", "", ""]
+    best = seconds[fastest_rival(seconds)]
+    return [milliseconds(roof), f"{roof / seconds[OURS]:.0%}", f"{best / roof:.2f}"]
+
+
 def training_steps(run):
     rows = [
         [
             x["model"],
             milliseconds(x["seconds"][OURS]),
             f"{x['speedup']:.2f}",
+            *_roof_cells(x),
             _rival_times(x["seconds"]),
         ]
         for x in run["rows"]
     ]
-    title = f"Steps of {run['batch']:,} rows, {run['dtype']}: {run['machine']}"
-    yield section(title, ["", "fastrec ms", "× best plain", "plain ms"], rows)
+    setting = run["dtype"] + (", batch norm" if run["batch_norm"] else "")
+    title = f"Steps of {run['batch']:,} rows, {setting}: {run['machine']}"
+    roof = ["roof ms", "of roof", "× best plain at the roof"]
+    yield section(title, ["", "fastrec ms", "× best plain", *roof, "plain ms"], rows)
 
 
 def pnn_libraries(run):

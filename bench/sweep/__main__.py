@@ -1,24 +1,16 @@
 """Times every operation, layer and model on random shapes and settings, against plain PyTorch."""
 
-import os
 import random
 import statistics
-import sys
 
 import torch
 
+from bench import avx2
 from bench.results import markdown, output
 from bench.sweep.subjects import SUBJECTS, Setting
 from fastrec.bench import report, timing
 from fastrec.bench.compare import OURS, fastest_rival
 
-# These variables hold fastrec, and PyTorch with its libraries, to AVX2. Each is read at start-up.
-AVX2 = {
-    "FASTREC_BACKEND": "avx2",
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-}
 WORST_SHOWN = 12
 CLOSE_CALL = 1.1  # a smaller speed-up is timed again for longer, so that noise alone makes no loss
 
@@ -89,7 +81,7 @@ def parse_options():
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(SUBJECTS)}")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--draws", type=int, default=20, help="for each subject")
-    parser.add_argument("--avx2", action="store_true", help="leave AVX-512 unused on both sides")
+    avx2.add_option(parser)
     parser.add_argument("--compile", action="store_true", help="also compile all contenders")
     options = parser.parse_args()
     output.check_names(parser, options.names, SUBJECTS)
@@ -100,8 +92,7 @@ def parse_options():
 
 def main():
     options = parse_options()
-    if options.avx2 and not AVX2.items() <= os.environ.items():
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | AVX2)
+    avx2.restart_if_asked(options)
     # The record is started before the draws change the number of threads.
     run = report.record("sweep", "cpu", seed=options.seed, compiled=options.compile)
     rows = [

@@ -1,5 +1,6 @@
 """What the sweep times: every operation, the MLP and each model, with its contenders."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,9 +14,10 @@ from bench.training.steps import DROPOUT, PRODUCTS
 from fastrec import models, nn, optim
 from fastrec.bench import texts
 from fastrec.bench.cases import BENCHMARKS, Case
-from fastrec.bench.compare import OURS, Trial, contenders
+from fastrec.bench.compare import OURS, Trial, compile_contender, contenders
 from fastrec.bench.workload import BATCH, UNITS, Axis, Cost
 from fastrec.bench.workloads import WORKLOADS, fm_dense, text_cnn
+from fastrec.bench.workloads._products import conv_linear, on_onednn
 
 # A shape is drawn again if plain PyTorch would take over a tenth of a second, by these counts.
 MAX_VALUES, MAX_MULTIPLY_ADDS = 2e7, 2e9
@@ -54,7 +56,7 @@ def _steps_of(callables, make_step, setting):
     steps = {name: make_step(x) for name, x in callables.items()}
     if setting.with_compile:
         for name, x in callables.items():
-            steps[f"{name}, compiled"] = make_step(torch.compile(x, dynamic=False))
+            steps[f"{name}, compiled"] = make_step(compile_contender(x))
     return steps
 
 
@@ -66,7 +68,7 @@ def _operation_steps(op, setting, **shape):
         del formulas[usual]
     for name, count_values in case.benchmark.rival_values.items():
         if count_values(**shape) > MAX_VALUES:
-            del formulas[name]
+            formulas = {key: x for key, x in formulas.items() if key.split(",")[0] != name}
     trial = Trial(case)
     for formula in formulas.values():
         trial.check(formula, setting.gradients)
@@ -113,7 +115,11 @@ def _mlp_steps(setting, B, n, D):
         linear = torch.nn.Linear(layer.in_features, layer.out_features)
         linear.load_state_dict(layer.state_dict())
         plain.append(linear)
-    return _module_steps({OURS: ours, "Sequential": plain}, [torch.randn(B, n)], setting)
+    convolving = copy.deepcopy(plain)
+    for layer in convolving[:-1:3]:
+        layer.forward = partial(conv_linear, weight=layer.weight, bias=layer.bias)
+    modules = {OURS: ours, "Sequential": plain, "oneDNN": convolving}
+    return _module_steps(modules, [torch.randn(B, n)], setting)
 
 
 def _mlp_cost(B, n, D):
@@ -136,6 +142,8 @@ def _click_steps(name, setting, B, N, M, V, D=None):
     else:
         ours = getattr(models, name)([V] * N, M, sparse=True)
     modules = {OURS: ours, "plain": PlainClickModel(ours)}
+    if D is not None:
+        modules["oneDNN"] = PlainClickModel(ours, linear=conv_linear)
     return _module_steps(modules, [torch.randint(V, (B, N))], setting, _click_optimizers)
 
 
@@ -166,6 +174,7 @@ def _deepconn_steps(setting, B, L, C, F, T):
         OURS: ours,
         "conv2d": plain_deepconn(ours, without_lengths(text_cnn.conv2d)),
         "projected": plain_deepconn(ours, without_lengths(text_cnn.projected)),
+        "oneDNN": plain_deepconn(ours, without_lengths(on_onednn(text_cnn.projected))),
     }
     return _module_steps(modules, tokens.split(B), setting)
 

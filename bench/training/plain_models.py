@@ -8,19 +8,24 @@ from torch.nn.functional import dropout, embedding, linear
 
 from bench.synthetic import clicks
 from fastrec import models
+from fastrec.bench.compare import compile_contender
 from fastrec.bench.workloads import ffm, fm, fm_dense, ipnn, opnn, pair_inner, pair_kernel
 
 
 class PlainClickModel(nn.Module):
-    """A PNN, DeepFM, FM or FFM with sparse `embedding` look-ups, which are never compiled."""
+    """A PNN, DeepFM, FM or FFM with sparse `embedding` look-ups, which are never compiled.
 
-    def __init__(self, model, compiled=False):
+    `linear` computes every large matrix product.
+    """
+
+    def __init__(self, model, compiled=False, linear=linear):
         super().__init__()
+        self.linear = linear
         self.model = copy.deepcopy(model)
         table = model.embedding
         self.offsets = clicks.offsets(table.sizes).to(table.weight.device)
         if compiled:
-            self.score = torch.compile(self.score, dynamic=False)
+            self.score = compile_contender(self.score)
 
     def tables(self):
         return [x.weight for x in self.model.children() if hasattr(x, "offsets")]
@@ -42,25 +47,30 @@ class PlainClickModel(nn.Module):
     def first_layer(self, f):
         """Computes PNN's product layer, before its activation."""
         layer = self.model.product
-        total = linear(f.flatten(1), layer.weight.flatten(1), layer.bias)
+        total = self.linear(f.flatten(1), layer.weight.flatten(1), layer.bias)
         if layer.product == "pair":
-            return total.addmm(pair_inner.bmm(f), layer.pair_weight.T)
+            return self.add_product(total, pair_inner.bmm(f), layer.pair_weight)
         if layer.product == "kernel":
             pairs = pair_kernel.batch_last(f, layer.pairs.kernel)
-            return total.addmm(pairs, layer.pair_weight.T)
+            return self.add_product(total, pairs, layer.pair_weight)
         if "inner" in layer.products:
-            total = total + ipnn.gram(f, layer.products["inner"].theta)
+            total = total + ipnn.gram(f, layer.products["inner"].theta, self.linear)
         if "outer" in layer.products:
-            total = total + opnn.triangle(f, layer.products["outer"].weight)
+            total = total + opnn.triangle(f, layer.products["outer"].weight, self.linear)
         return total
 
+    def add_product(self, total, x, weight):
+        return total.addmm(x, weight.T) if self.linear is linear else total + self.linear(x, weight)
+
     def activate(self, x, layer):
+        if layer.activation.norm is not None:
+            x = layer.activation.norm(x)
         return dropout(x.relu_(), layer.activation.p, self.training)
 
     def mlp(self, x):
         *hidden, last = self.model.mlp.layers
         for layer in hidden:
-            x = self.activate(linear(x, layer.weight, layer.bias), layer)
+            x = self.activate(self.linear(x, layer.weight, layer.bias), layer)
         return last(x).squeeze(1)
 
     def optimizers(self, rate):

@@ -1,7 +1,8 @@
 """Times an epoch of FM and of FFM against xLearn on a synthetic log, with their test log losses.
 
-Reading the file is left out on both sides. Both use Adagrad, on torch's number of threads. Each
-side's loss is the least over its settings and over the epochs, and that setting is then timed.
+Reading the file is left out on both sides. Both use Adagrad, on torch's number of threads, and
+fastrec takes batches of 4,096. Each side's loss is the least over its settings and over the epochs,
+and that setting is then timed.
 """
 
 import re
@@ -22,7 +23,6 @@ from fastrec import optim
 from fastrec.bench import report
 
 MODELS, EPOCHS, TURNS = ("fm", "ffm"), 3, 2
-BATCHES = (4096, 16384)
 
 # xLearn runs in a process of its own, since it reports on the C library's standard output.
 XLEARN_PROGRAM = """
@@ -64,15 +64,18 @@ class XLearn:
 
 
 class Fastrec:
-    """Trains fastrec's model on `train` and `test`, each of which is (ids, labels)."""
+    """Trains fastrec's model on `train` and `test`, each of which is (ids, labels).
+
+    It takes each step by `train_step` if `fused`, and otherwise by the usual calls of autograd.
+    """
 
     settings = tuple(
         {"lr": lr, "initial_accumulator_value": value}
         for lr, value in [(0.03, 1e-5), (0.03, 1e-6), (0.1, 1e-6)]
     )
 
-    def __init__(self, model, sizes, train, test, batch):
-        self.model, self.sizes, self.train, self.test, self.batch = model, sizes, train, test, batch
+    def __init__(self, model, sizes, train, test, fused):
+        self.model, self.sizes, self.train, self.test, self.fused = model, sizes, train, test, fused
 
     def epochs(self, setting, tested):
         """Yields each epoch's test loss if `tested`, or else its seconds."""
@@ -81,11 +84,14 @@ class Fastrec:
         (ids, labels), (test_ids, test_labels) = self.train, self.test
         for _ in range(EPOCHS):
             start = time.perf_counter()
-            for batch in torch.randperm(len(ids)).split(self.batch):
-                optimizer.zero_grad()
-                logits = model(ids.index_select(0, batch))
-                log_loss(logits, labels.index_select(0, batch)).backward()
-                optimizer.step()
+            for batch in torch.randperm(len(ids)).split(steps.BATCH):
+                batch_ids, batch_labels = ids.index_select(0, batch), labels.index_select(0, batch)
+                if self.fused:
+                    model.train_step(optimizer, batch_ids, batch_labels)
+                else:
+                    optimizer.zero_grad()
+                    log_loss(model(batch_ids), batch_labels).backward()
+                    optimizer.step()
             result = time.perf_counter() - start
             if tested:
                 with torch.no_grad():
@@ -114,8 +120,8 @@ def rows(options, folder):
     write_libffm(f"{folder}/test", sizes, *test)
     for model in options.names or MODELS:
         trainers = {"xLearn": XLearn(model, folder)}
-        for batch in BATCHES:
-            trainers[f"fastrec, batches of {batch:,}"] = Fastrec(model, sizes, train, test, batch)
+        for way, fused in {"train_step": True, "autograd": False}.items():
+            trainers[f"fastrec, {way}"] = Fastrec(model, sizes, train, test, fused)
         tuned = {name: tune(trainer) for name, trainer in trainers.items()}
         seconds = {name: [] for name in trainers}
         for _ in range(TURNS):

@@ -11,6 +11,7 @@ from fastrec.backend import current, triton_serves
 from fastrec.bench import timing
 from fastrec.bench.cases import Case
 from fastrec.bench.workload import Formula
+from fastrec.bench.workloads._constants import declare_constants
 
 OURS = "fastrec"
 # These only check that all compute one function. They are loose because the usual formulas
@@ -20,16 +21,22 @@ TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 1e-1, torch.float16: 2e-2}
 MAX_STABLE_MAXIMA = 50_000
 
 
-@functools.cache
-def compiled(formula: Formula) -> Formula:
-    return torch.compile(formula, dynamic=False)
+def compile_contender(contender: Formula) -> Formula:
+    """Compiles a function or a module for the shapes that it is called with."""
+    declare_constants()
+    return torch.compile(contender, dynamic=False)
+
+
+compiled = functools.cache(compile_contender)
 
 
 def contenders(case: Case, with_compile: bool, device: str = "cpu") -> dict[str, Formula]:
     """Returns fastrec's function, then the usual code, then the other rivals, by name."""
-    rivals = dict(case.benchmark.rivals)
-    if device == "cuda":
-        rivals |= case.benchmark.gpu_rivals
+    benchmark = case.benchmark
+    rivals = {
+        **benchmark.rivals,
+        **(benchmark.gpu_rivals if device == "cuda" else benchmark.cpu_rivals),
+    }
     if with_compile:
         rivals |= {f"{name}, compiled": compiled(formula) for name, formula in rivals.items()}
     return {OURS: case.workload.function, **rivals}

@@ -32,8 +32,13 @@ def environment(device: str) -> dict[str, Any]:
 
 def _processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
-    return names[0] if names else platform.machine()
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    facts = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", text, re.MULTILINE))
+    name = facts.get("model name", platform.machine())
+    # A cloud's processors often have one name for all generations, which these two numbers tell.
+    if "cpu family" in facts and "model" in facts:
+        name += f" (family {facts['cpu family']} model {facts['model']})"
+    return name
 
 
 def _installed_version(package: str) -> str | None:

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import torch
 
+from fastrec.backend import current
 from fastrec.ops._core.torch_compat import cuda_sleep
 
 Step = Callable[[], object]
 
 TURN_SECONDS = {"cpu": 0.01, "cuda": 0.003}  # short calls are repeated for this long in each turn
 MIN_TURNS = 5
+FMA_LOOP_LENGTH = 2**28  # multiply-adds for each thread, which take a few milliseconds
 GEMM_SIDE = {"cpu": 768, "cuda": 4096}  # of the square matrices that measure the roofline
 GPU_CLOCK_HZ = 2e9  # no card's clock is much faster
 PR_SET_THP_DISABLE = 41  # Linux's prctl option that turns transparent huge pages off
@@ -101,25 +103,44 @@ def _high_water() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
+class ArithmeticRoof:
+    """A `step` that does `multiply_adds` as fast as the device can.
+
+    On the CPU it is a loop of independent FMAs in registers, on every thread, with the bf16 dot
+    products if they serve this dtype. On a GPU, and without the C++ kernels, it is a large GEMM.
+    """
+
+    step: Step
+
+    def __init__(self, device: str, dtype: torch.dtype) -> None:
+        kernels = current.kernels
+        if device == "cpu" and kernels is not None:
+            bf16_dot = dtype == torch.bfloat16 and kernels.has_bfloat16_products
+            self.multiply_adds = FMA_LOOP_LENGTH * torch.get_num_threads()
+            self.step = lambda: kernels.fma_loop(FMA_LOOP_LENGTH, bf16_dot)
+        else:
+            side = GEMM_SIDE[device]
+            a, b, c = (torch.randn(side, side, device=device).to(dtype) for _ in range(3))
+            self.multiply_adds = side**3
+            self.step = lambda: torch.mm(a, b, out=c)
+
+
 class Roofline:
     """Two `steps`, timed in turns with the contenders, that show what the machine can do.
 
-    One is a large GEMM, and the other a copy that moves `bytes_moved` in all.
+    One is an `ArithmeticRoof`, and the other a copy that moves `bytes_moved` in all.
     """
 
     def __init__(self, bytes_moved: int, device: str, dtype: torch.dtype) -> None:
-        side = GEMM_SIDE[device]
-        a, b, c = (torch.randn(side, side, device=device).to(dtype) for _ in range(3))
+        self._arithmetic = ArithmeticRoof(device, dtype)
         values = bytes_moved // 8 + 1  # each is four bytes read and four written
         source, target = (torch.ones(values, device=device) for _ in range(2))
-        self._gemm_multiply_adds = side**3
         self.steps: dict[str, Step] = {
-            "GEMM roof": lambda: torch.mm(a, b, out=c),
+            "arithmetic roof": self._arithmetic.step,
             "copy roof": lambda: torch.neg(source, out=target),
         }
 
     def seconds(self, times: Mapping[str, float], multiply_adds: float) -> float:
         """Returns the least time for the arithmetic and the traffic, given the steps' `times`."""
-        return max(
-            times["GEMM roof"] * multiply_adds / self._gemm_multiply_adds, times["copy roof"]
-        )
+        share = multiply_adds / self._arithmetic.multiply_adds
+        return max(times["arithmetic roof"] * share, times["copy roof"])

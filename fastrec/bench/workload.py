@@ -98,6 +98,7 @@ class Benchmark:
     # The values in a rival's largest tensor, where that can be far more than `plain_cost` says.
     rival_values: Mapping[str, Callable[..., float]] = field(default_factory=dict)
 
+    cpu_rivals: Mapping[str, Formula] = field(default_factory=dict)  # can only win on a CPU
     gpu_rivals: Mapping[str, Formula] = field(default_factory=dict)  # can only win on a GPU
     gpu_shapes: tuple[str, ...] = ()  # as `other_shapes`, with enough work for a GPU
     gpu_batches: tuple[int, int, int] | None = None  # replaces the default of `cases.gpu_batches`

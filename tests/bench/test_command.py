@@ -21,7 +21,7 @@ def bench(*words):
 def _quick_timing(monkeypatch):
     monkeypatch.setattr("fastrec.bench.timing.TURN_SECONDS", {"cpu": 0})
     monkeypatch.setattr("fastrec.bench.timing.MIN_TURNS", 1)
-    monkeypatch.setattr("fastrec.bench.timing.GEMM_SIDE", {"cpu": 16})
+    monkeypatch.setattr("fastrec.bench.timing.FMA_LOOP_LENGTH", 4096)
 
 
 @pytest.mark.parametrize("op", BENCHMARKS)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from unittest import mock
 
+import pytest
 import torch
 
 from bench.embeddings import all_rows
@@ -13,6 +14,7 @@ from bench.gpu_workers import Failure, measure_in_turn
 from bench.operations import speedups
 from bench.results import markdown, pages
 from bench.sweep import __main__ as sweep
+from bench.training import steps
 from fastrec.bench.cases import BENCHMARKS, GPU_CASES
 
 
@@ -49,6 +51,18 @@ def test_saved_runs_become_pages(tmp_path, threads):
     operations, swept = pages.draw_pages(runs).values()
     assert operations.count("| fm B=32 N=26 M=16 (eager rivals only) |") == 2
     assert "| all | 2 |" in swept
+
+
+def test_steps_are_timed_against_both_products_and_the_roof(tmp_path, monkeypatch):
+    monkeypatch.setattr(steps, "ROWS_DRAWN", 64)
+    sizes = ("--table-rows", 2000, "--batch", 8, "--seconds", 0)
+    run_script(steps, "both", *sizes, "--eager", "--batch-norm", "--out", tmp_path)
+    [run] = pages.read_runs(tmp_path).values()
+    [row] = run["rows"]
+    assert list(row["seconds"]) == ["fastrec", "eager", "oneDNN"]
+    per_row = 624 * 400 + 2 * 400 * 400 + 400 + 39 * 16 * 400 + 136 * 400
+    assert row["roof_seconds"] * row["peak_flops"] == pytest.approx(2 * 3 * 8 * per_row)
+    assert "float32, batch norm" in markdown.sections(run)[0]
 
 
 def test_the_benchmark_of_all_rows_becomes_a_page(tmp_path):

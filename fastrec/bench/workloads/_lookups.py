@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from fastrec.bench.workload import BATCH, DIM, FIELDS, Axis, Contract, Formula, Sizes, Variant
+from fastrec.bench.workloads._constants import constant
 
 IDS = Axis("ids in each field", (2, 20000))
 AXES = {"B": BATCH, "N": FIELDS, "M": DIM, "V": IDS}
@@ -46,7 +47,7 @@ def _cached_offsets(fields: int, rows: int, device: torch.device) -> Tensor:
         return torch.arange(0, rows, rows // fields, device=device)
 
 
-@torch.compiler.assume_constant_result
+@constant
 def _offsets(fields: int, rows: int, device: torch.device) -> Tensor:
     return _cached_offsets(fields, rows, device)
 

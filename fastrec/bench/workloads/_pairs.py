@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fastrec.bench.workload import FIELDS, Formula
+from fastrec.bench.workloads._constants import constant
 
 PAIRED_FIELDS = dataclasses.replace(FIELDS, minimum=2)
 
@@ -28,12 +29,12 @@ def _cached_indices(size: int, offset: int, device: torch.device) -> Tensor:
 # one result of each constant function, and a PNN with both products needs two: hence two functions.
 
 
-@torch.compiler.assume_constant_result
+@constant
 def field_indices(size: int, offset: int, device: torch.device) -> Tensor:
     return _cached_indices(size, offset, device)
 
 
-@torch.compiler.assume_constant_result
+@constant
 def dim_indices(size: int, offset: int, device: torch.device) -> Tensor:
     return _cached_indices(size, offset, device)
 

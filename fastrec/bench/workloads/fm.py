@@ -40,7 +40,7 @@ WORKLOAD = Workload(
         multiply_adds=lambda B, N, M: B * N * M,
         plain_cost=lambda B, N, M: Cost(values=B * N * M),
         headline=("B=4096 N=39 M=16",),
-        other_shapes=("B=4001 N=37 M=10", "B=32 N=26 M=16"),
+        other_shapes=("B=4001 N=37 M=10", "B=32 N=26 M=16", "B=2000 N=17 M=40"),
         gpu_shapes=("B=60001 N=37 M=10", "B=10001 N=150 M=70"),
     ),
 )

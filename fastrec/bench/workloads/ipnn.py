@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fastrec import ops
 from fastrec.bench.workload import (
@@ -19,6 +20,7 @@ from fastrec.bench.workload import (
     Workload,
 )
 from fastrec.bench.workloads._pairs import field_indices, triangle
+from fastrec.bench.workloads._products import Linear, on_onednn
 
 
 def oracle(f: Tensor, theta: Tensor, squared: bool) -> Tensor:
@@ -36,16 +38,18 @@ def einsum(f: Tensor, theta: Tensor) -> Tensor:
     return torch.einsum("bnm,dn->bdm", f, theta).square().sum(2)
 
 
-def one_product(f: Tensor, theta: Tensor) -> Tensor:
-    return (f.mT.contiguous() @ theta.T).square().sum(1)
+def one_product(f: Tensor, theta: Tensor, linear: Linear = functional.linear) -> Tensor:
+    projections = linear(f.mT.flatten(0, 1), theta)
+    return projections.unflatten(0, (len(f), f.shape[2])).square().sum(1)
 
 
-def gram(f: Tensor, theta: Tensor) -> Tensor:
+def gram(f: Tensor, theta: Tensor, linear: Linear = functional.linear) -> Tensor:
     """Multiplies the upper triangles of each row's Gram matrix and each unit's θθᵀ."""
     fields = f.shape[1]
     i, j, counts = triangle(fields, f, field_indices)
     packed = torch.bmm(f, f.mT).flatten(1).index_select(1, i * fields + j)
-    return packed @ (theta.T.index_select(0, i) * theta.T.index_select(0, j) * counts[:, None])
+    weights = theta.T.index_select(0, i) * theta.T.index_select(0, j) * counts[:, None]
+    return linear(packed, weights.T)
 
 
 def whole_gram(f: Tensor, theta: Tensor) -> Tensor:
@@ -75,6 +79,7 @@ WORKLOAD = Workload(
     ),
     benchmark=Benchmark(
         rivals={"einsum": einsum, "one_product": one_product, "gram": gram},
+        cpu_rivals={"one_product, oneDNN": on_onednn(one_product), "gram, oneDNN": on_onednn(gram)},
         multiply_adds=lambda B, N, M, D: B * min(N * M * D, N * (N + 1) / 2 * (D + M)),
         plain_cost=lambda B, N, M, D: Cost(
             values=B * max(N * M, D * M / 4, D, N * N / 4), multiply_adds=B * N * min(N, M) * D

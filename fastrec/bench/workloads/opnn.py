@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fastrec import ops
 from fastrec.bench.workload import BATCH, DIM, FIELDS, UNITS, Benchmark, Contract, Cost, Workload
 from fastrec.bench.workloads import _pairs
+from fastrec.bench.workloads._products import Linear, on_onednn
 
 
 def oracle(f: Tensor, weight: Tensor) -> Tensor:
@@ -24,18 +26,18 @@ def einsum(f: Tensor, weight: Tensor) -> Tensor:
     return torch.einsum("bmn,dmn->bd", s[:, :, None] * s[:, None, :], weight)
 
 
-def flat(f: Tensor, weight: Tensor) -> Tensor:
+def flat(f: Tensor, weight: Tensor, linear: Linear = functional.linear) -> Tensor:
     s = f.sum(1)
-    return (s[:, :, None] * s[:, None, :]).flatten(1) @ weight.flatten(1).T
+    return linear((s[:, :, None] * s[:, None, :]).flatten(1), weight.flatten(1))
 
 
-def triangle(f: Tensor, weight: Tensor) -> Tensor:
+def triangle(f: Tensor, weight: Tensor, linear: Linear = functional.linear) -> Tensor:
     """Multiplies the upper triangles of s sᵀ and W + Wᵀ."""
     dim = f.shape[2]
     i, j, counts = _pairs.triangle(dim, f, _pairs.dim_indices)
     s = f.sum(1).T.contiguous()
     folded = (weight + weight.mT).flatten(1).index_select(1, i * dim + j) * (counts / 2)
-    return (s.index_select(0, i) * s.index_select(0, j)).T @ folded.T
+    return linear((s.index_select(0, i) * s.index_select(0, j)).T, folded)
 
 
 WORKLOAD = Workload(
@@ -54,6 +56,7 @@ WORKLOAD = Workload(
     ),
     benchmark=Benchmark(
         rivals={"einsum": einsum, "flat": flat, "triangle": triangle},
+        cpu_rivals={"flat, oneDNN": on_onednn(flat), "triangle, oneDNN": on_onednn(triangle)},
         multiply_adds=lambda B, N, M, D: B * M * (M + 1) / 2 * D,
         plain_cost=lambda B, N, M, D: Cost(
             values=max(B * max(N * M, D), (B + D) * M * M), multiply_adds=B * M * M * D

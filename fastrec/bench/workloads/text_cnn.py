@@ -19,6 +19,7 @@ from fastrec.bench.workload import (
     Workload,
     random_inputs,
 )
+from fastrec.bench.workloads._products import Linear, on_onednn
 
 PARAMETERS = {"table": "VC", "weight": "FCT", "bias": "F"}  # V is the size of the vocabulary
 
@@ -56,13 +57,15 @@ def conv2d(tokens: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tenso
     return window_scores(tokens, table, weight, bias).max(1).values.relu()
 
 
-def projected(tokens: Tensor, table: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def projected(
+    tokens: Tensor, table: Tensor, weight: Tensor, bias: Tensor, linear: Linear = functional.linear
+) -> Tensor:
     """Borrows fastrec's method: no convolution, and each distinct word is projected once."""
     words, inverse = torch.compiler.disable(torch.unique)(tokens, return_inverse=True)
     taps = weight.shape[2]
-    projections = functional.embedding(words, table) @ weight.permute(2, 1, 0)
-    windows = inverse.unfold(1, taps, 1) + torch.arange(taps, device=tokens.device) * len(words)
-    rows = projections.flatten(0, 1)
+    projections = linear(functional.embedding(words, table), weight.permute(2, 0, 1).flatten(0, 1))
+    windows = inverse.unfold(1, taps, 1) * taps + torch.arange(taps, device=tokens.device)
+    rows = projections.reshape(len(words) * taps, len(weight))
     with torch.no_grad():
         sums = functional.embedding_bag(windows.flatten(0, 1), rows, mode="sum")
         best, argmax = sums.unflatten(0, (len(tokens), -1)).max(1)
@@ -128,6 +131,7 @@ WORKLOAD = Workload(
     ),
     benchmark=Benchmark(
         rivals={"conv1d": conv1d, "conv2d": conv2d, "projected": projected},
+        cpu_rivals={"projected, oneDNN": on_onednn(projected)},
         # This leaves out the projections, whose number depends on the text.
         multiply_adds=lambda B, L, C, F, T: B * F * T * (L + C),
         plain_cost=lambda B, L, C, F, T: Cost(
