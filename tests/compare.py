@@ -1,8 +1,21 @@
-"""Results and gradients against float64, as ratios of norms."""
+"""Results and gradients against float64, as ratios of norms, and a record of calls."""
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 LIMIT = {torch.float32: 1e-5, torch.float64: 1e-13}
+
+
+class Calls(TorchDispatchMode):
+    """Records the operators that run, with their results."""
+
+    def __init__(self):
+        super().__init__()
+        self.results = {}
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.results[func.name()] = result = func(*args, **(kwargs or {}))
+        return result
 
 
 def error(value, expected):

@@ -35,6 +35,10 @@ class RowBuffer(Protocol):
     def row_weights(self) -> Tensor | None:
         """Each row's weight in the loss and the metrics, or None if all rows count the same."""
 
+    @property
+    def splits_batches(self) -> bool:
+        """Whether `call_model` may call the model more than once, on parts of the batch."""
+
     def __len__(self) -> int: ...
 
     def to(self, device: torch.device) -> "RowBuffer":
@@ -66,6 +70,7 @@ class Rows:
     # The fields' widths, where they are not the model's own.
     widths: Sequence[int] | None = dataclasses.field(default=None, kw_only=True)
     row_weights = None
+    splits_batches = False
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -117,6 +122,10 @@ class _WeightedBuffer:
     @property
     def targets(self) -> Tensor:
         return self.buffer.targets
+
+    @property
+    def splits_batches(self) -> bool:
+        return self.buffer.splits_batches
 
     def __len__(self) -> int:
         return len(self.buffer)

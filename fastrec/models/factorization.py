@@ -137,7 +137,10 @@ class FM(nn.Module):
         True
         """
         choice(self, "loss", loss, _train_step.LOSSES)
-        arguments = self, optimizer, Batch(ids, values, targets, weights), widths, loss, offset
+        if not isinstance(targets, Tensor):
+            raise TypeError(f"train_step: targets is a {type(targets).__name__}; expected a tensor")
+        batch = Batch(ids, values, targets, weights)
+        arguments = self, optimizer, batch, widths, loss, float(offset)
         value = None
         if type(self) in (FM, FFM) and can_fuse(self, FM):
             value = _train_step.step_by_kernel(*arguments, field_aware=type(self) is FFM)

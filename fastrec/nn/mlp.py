@@ -80,15 +80,16 @@ def hidden_layer(
 ) -> Tensor:
     """Computes `activation(x @ weight.T, bias, other)`, if it can in the GEMM's epilogue."""
     if not can_fuse(activation, Activation):
-        return activation(linear(x, weight), bias, other)
+        return activation(linear(x, weight), *((bias,) if other is None else (bias, other)))
     # The rate is None unless ReLU and dropout follow the sum directly.
     p = activation.fused_rate() if activation.norm is None else None
     if kernel_can_gain(x, weight):
         if p is None:
             return activation.forward(fused_linear(x, weight, bias, other))
         return fused_linear(x, weight, bias, other, relu=True, p=p)
-    if p is not None and torch_route.is_small(x, p, units=weight.shape[0]):
-        return torch_route.linear_relu_dropout(x, weight, bias, other, p)
+    same_dtype = bias is None or bias.dtype == weight.dtype
+    if p is not None and same_dtype and torch_route.is_small(x, p, units=weight.shape[0]):
+        return torch_route.relu_dropout(nn.functional.linear(x, weight, bias), None, other, p)
     return activation.forward(nn.functional.linear(x, weight), bias, other)
 
 

@@ -34,6 +34,8 @@ def has_kernel(batch: Batch, widths: Sequence[int], tables: Sequence[Tensor]) ->
         return False
     if ids.dtype not in IDS or ids.shape[1:] != (sum(widths),) or ids.numel() == 0:
         return False
+    if isinstance(values, Tensor) and not values.is_floating_point():
+        return False
     shapes = (values, ids.shape), (targets, ids.shape[:1]), (weights, ids.shape[:1])
     return all(x.is_cpu and x.dtype == torch.float32 and x.is_contiguous() for x in tables) and all(
         x is None

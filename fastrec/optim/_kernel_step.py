@@ -34,16 +34,19 @@ def groups_of(optimizer: torch.optim.Optimizer, tables: Sequence[Tensor]) -> lis
 def stepping(
     optimizer: SparseOptimizer, groups: Sequence[Group], tables: Sequence[Tensor]
 ) -> Iterator[list[TableUpdate]]:
-    """Counts a step for each table, and gives its update. A refused batch does not count."""
-    updates = []
+    """Counts a step for each table, and gives its update. A refused batch leaves no trace."""
+    updates, known = [], [set(optimizer.state.get(table, ())) for table in tables]
     for group, table in zip(groups, tables, strict=True):
         if backlog := optimizer.backlogs.get(table):
             backlog.catch_up_all()
         updates.append(TableUpdate(table, *optimizer.signed_rule(group, table)))
     try:
         yield updates
-    except (IndexError, ValueError):
-        for table in tables:
-            if "step" in optimizer.state[table]:
+    except Exception:
+        for table, names in zip(tables, known, strict=True):
+            optimizer.state[table] = {
+                name: x for name, x in optimizer.state[table].items() if name in names
+            }
+            if "step" in names:
                 optimizer.state[table]["step"].sub_(1)
         raise

@@ -186,7 +186,7 @@ class Trainer:
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
 
         weights = None if buffer.row_weights is None else buffer.row_weights[shard]
-        if self._steps_itself:
+        if self._steps_itself and not buffer.splits_batches:
             train = functools.partial(self._train_step, buffer.targets[shard], weights)
             return buffer.call_model(train, shard, self.device)
 

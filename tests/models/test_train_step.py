@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from fastrec import optim
 from fastrec.backend import current
@@ -179,3 +180,18 @@ def test_the_trainer_takes_the_kernel(tmp_path):
     with mock.patch.object(current.kernels, "fm_step", wraps=current.kernels.fm_step) as step:
         train("fm", None, out=tmp_path / "model", epochs=1, all_rows=False)
     assert step.call_count > 1
+
+
+def test_a_global_step_hook_sees_the_tables_gradients():
+    model, seen = build(FM), []
+    with register_optimizer_step_pre_hook(lambda *_: seen.append(model.embedding.weight.grad)):
+        model.train_step(OPTIMIZERS["SGD"](model.parameters()), *clicks(9)[0])
+    assert seen[0].is_sparse
+
+
+def test_a_refused_first_batch_leaves_no_state():
+    model = build(FM)
+    optimizer = optim.SGD(model.parameters(), lr=0.1, momentum=0.9, dampening=0.5)
+    with pytest.raises(IndexError):
+        model.train_step(optimizer, -draw_ids(9) - 1, torch.ones(9))
+    assert not any(optimizer.state.values())

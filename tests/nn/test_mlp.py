@@ -1,10 +1,13 @@
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from fastrec.nn import MLP
 from fastrec.ops.relu_dropout import torch_route
-from tests.compare import assert_close, evaluate
+from tests.compare import Calls, assert_close, evaluate
 
 
 @pytest.fixture(autouse=True, params=[0, 10**9], ids=["fused", "unfused"])
@@ -52,3 +55,31 @@ def test_bad_arguments_are_named():
         MLP(5, [])
     with pytest.raises(ValueError, match="between 0 and 1, but got 2"):
         MLP(5, [3], dropout=2)
+
+
+@pytest.mark.parametrize("batch_norm", [False, True])
+@pytest.mark.parametrize("how", ["selective", "under a mode in the first pass"])
+def test_checkpointing_gives_the_same_gradients(batch_norm, how):
+    mlp = MLP(8, [8, 8], 1, dropout=0.3, batch_norm=batch_norm)
+    inputs = [torch.randn(16, 8, requires_grad=True), *mlp.parameters()]
+    products = [torch.ops.aten.mm.default, torch.ops.aten.addmm.default]
+
+    def checkpointed(x, *_):
+        if how == "selective":
+            contexts = partial(create_selective_checkpoint_contexts, products)
+            return checkpoint(mlp, x, use_reentrant=False, context_fn=contexts)
+        with Calls():
+            return checkpoint(mlp, x, use_reentrant=False)
+
+    grad, results = torch.randn(16, 1), []
+    for function in (checkpointed, lambda x, *_: mlp(x)):
+        torch.manual_seed(0)
+        results.append(evaluate(function, inputs, grad)[1])
+    assert_close(*results)
+
+
+def test_an_exported_layer_keeps_torchs_linear():
+    mlp, x = MLP(64, [64], dtype=torch.bfloat16), torch.randn(512, 64, dtype=torch.bfloat16)
+    nodes = torch.export.export(mlp.eval(), (x,)).graph.nodes
+    [product] = [node for node in nodes if node.target is torch.ops.aten.linear.default]
+    assert product.meta["val"].dtype == torch.bfloat16

@@ -9,7 +9,7 @@ from torch import nn
 from fastrec import ops
 from fastrec.nn.mlp import Activation
 from fastrec.ops.batch_norm import batch_norm_relu_dropout, has_kernel
-from tests.compare import assert_close, error, evaluate
+from tests.compare import Calls, assert_close, error, evaluate
 
 
 @pytest.fixture(autouse=True)
@@ -128,3 +128,10 @@ def test_bad_inputs_get_torchs_errors():
         activation(torch.ones(1, 6))
     with pytest.raises(RuntimeError, match="running_mean should contain 5 elements"):
         activation(torch.ones(4, 5))
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_mode_gets_the_same_function_from_other_operations(training):
+    x = torch.randn(65, 16, requires_grad=True)
+    with Calls():
+        assert_close(*results_and_exact_ones(x, make_norm(16, training), 0.3))

@@ -13,7 +13,15 @@ from fastrec.backend import current
 ROUTES = ("gemm", "zero_skipping")
 # As (M, K, N). Between them they have several blocks of rows, groups of panels, chunks and parts of
 # K, both ways to pack B, and odd sizes on every side.
-SHAPES = [(1, 1, 1), (7, 65, 17), (650, 97, 131), (33, 901, 500), (50, 9001, 23), (19, 2, 145)]
+SHAPES = [
+    (1, 1, 1),
+    (7, 65, 17),
+    (650, 97, 131),
+    (33, 901, 500),
+    (50, 9001, 23),
+    (19, 2, 145),
+    (230, 866, 20),
+]
 
 
 @pytest.fixture(autouse=True)

@@ -5,26 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
-from tests.compare import assert_close, assert_matches, error, evaluate, in_float64
+from tests.compare import Calls, assert_close, assert_matches, error, evaluate, in_float64
 from tests.ops.entries import every_entry
 
 pytestmark = every_entry
-
-
-class Calls(TorchDispatchMode):
-    """Records the operators that run, with their results."""
-
-    def __init__(self):
-        super().__init__()
-        self.results = {}
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        self.results[func.name()] = result = func(*args, **(kwargs or {}))
-        return result
 
 
 @pytest.fixture

@@ -33,6 +33,9 @@ class Operand {
       read_words_transposed(k, outer, scratch);
     } else if (!paired_ && can_read_in_place<float>(stored_)) {
       return input_block<float>(stored_, outer, k, nullptr);
+    } else if (paired_ && has_whole_words()) {
+      return Block<const float>{data<float>(stored_), stored_.stride[0] / 2}.at(outer.begin,
+                                                                                k.begin);
     } else {
       read_words(outer, k, scratch);
     }
@@ -56,6 +59,12 @@ class Operand {
   }
 
  private:
+  // Returns whether each row of bfloat16 values is an array of aligned words as it stands.
+  bool has_whole_words() const {
+    const bool aligned = reinterpret_cast<std::uintptr_t>(stored_.data) % sizeof(float) == 0;
+    return aligned && stored_.stride[0] % 2 == 0 && stored_.size[1] % 2 == 0;
+  }
+
   // Copies a block of words as it lies in memory.
   void read_words(Range rows, Range columns, Block<float> to) const {
     if (!paired_) return read(stored_, rows, columns, to);

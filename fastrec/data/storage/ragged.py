@@ -38,6 +38,7 @@ class RaggedRows:
     targets: Tensor
     widths: np.ndarray  # for each field, its longest list in any row
     row_weights = None
+    splits_batches = True
 
     def __len__(self) -> int:
         return len(self.targets)

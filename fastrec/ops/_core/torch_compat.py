@@ -283,10 +283,19 @@ _HAS_INIT_GROUP = all(
 
 def _has_gradient_hooks(optimizer: torch.optim.Optimizer, weights: Sequence[Tensor]) -> bool:
     on_weights = any(x._backward_hooks or x._post_accumulate_grad_hooks for x in weights)
-    return on_weights or bool(getattr(optimizer, "_optimizer_step_pre_hooks", True))
+    # fastrec's own global hook only reports a GPU's errors.
+    on_all = any(
+        not getattr(hook, "__module__", "").startswith("fastrec.")
+        for hook in _global_step_hooks.values()
+    )
+    return on_weights or on_all or bool(getattr(optimizer, "_optimizer_step_pre_hooks", True))
 
 
-_CAN_SEE_GRADIENT_HOOKS = all(
+# `torch.optim` deletes the name of this module, so `_probe` cannot reach it.
+_global_step_hooks: Any = getattr(
+    sys.modules[torch.optim.Optimizer.__module__], "_global_optimizer_pre_hooks", None
+)
+_CAN_SEE_GRADIENT_HOOKS = _global_step_hooks is not None and all(
     _probe(f"Tensor.{name}") for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
 )
 

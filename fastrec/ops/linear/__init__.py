@@ -11,6 +11,7 @@ from fastrec.ops._core.autocast import autocast_dtype, no_autocast
 from fastrec.ops._core.checks import expect_alike, expect_shape, expect_tensor
 from fastrec.ops._core.description import Gradients
 from fastrec.ops._core.operation import Operation
+from fastrec.ops._core.torch_compat import transform_active
 from fastrec.ops.linear import cpu, reference
 from fastrec.ops.relu_dropout import check_epilogue, draw_seed
 from fastrec.ops.relu_dropout.reference import passed_gradient
@@ -115,7 +116,7 @@ def kernel_can_gain(x: Tensor, weight: Tensor) -> bool:
     rows, (units, features) = x.shape[0], weight.shape
     if not any_batch and rows * units * features < cpu.MIN_HALF.work:
         return False
-    if not (x.is_cpu and current.cpu in cpu.INSTRUCTION_SETS):
+    if not (x.is_cpu and current.cpu in cpu.INSTRUCTION_SETS) or transform_active():
         return False
     dtype = autocast_dtype(x)
     least = cpu.MIN_FLOAT32 if dtype == torch.float32 else cpu.MIN_HALF

@@ -138,3 +138,8 @@ def relu_dropout(
         return torch_route.relu_dropout(x, bias, other, p)
     seed = draw_seed(x) if p and is_tensor else None
     return _RELU_DROPOUT(Arguments(x, bias, other, seed, float(p)))
+
+
+def seeded_relu_dropout(x: Tensor, bias: Tensor | None, seed: Tensor | None, p: float) -> Tensor:
+    """`relu_dropout` with a seed from `draw_seed`, so that a mask can be repeated."""
+    return _RELU_DROPOUT(Arguments(x, bias, None, seed, p))

@@ -35,12 +35,3 @@ def relu_dropout(x: Tensor, bias: Tensor | None, other: Tensor | None, p: float)
     total = add(x, bias, other)
     active = x.relu() if total is x else total.relu_()  # The caller's tensor must stay intact.
     return torch.dropout(active, p, True) if p else active
-
-
-def linear_relu_dropout(
-    x: Tensor, weight: Tensor, bias: Tensor | None, other: Tensor | None, p: float
-) -> Tensor:
-    """Computes `relu_dropout` of x @ weightᵀ, in place in that product."""
-    total = torch.nn.functional.linear(x, weight, bias)
-    active = (total if other is None else total.add_(other)).relu_()
-    return torch.dropout(active, p, True) if p else active
