@@ -82,7 +82,7 @@ bench: $(INSTALLED)  ## pytest-benchmark cases; K="fm_dense" chooses some, and A
 	$(BIN)/pytest -q bench -k "$(K)" --benchmark-columns=median,iqr,rounds --benchmark-sort=mean $(ARGS)
 
 results: $(INSTALLED)  ## Draw the pages and the chart in docs/results from the JSON there
-	$(BIN)/python -m bench.results --chart amd-epyc-avx512
+	$(BIN)/python -m bench.results --chart intel-r-xeon-r-processor-2-00ghz-family-6-model-85-avx512
 
 bench-report: $(INSTALLED)  ## Time the operations for this machine's page, then a DeepCoNN epoch
 	$(BIN)/python -m bench.operations.speedups --out docs/results

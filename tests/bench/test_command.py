@@ -30,7 +30,7 @@ def test_every_operation_can_be_timed_at_its_least_sizes(op):
     words = [f"{x}={axis.minimum if isinstance(axis.minimum, int) else 1}" for x, axis in axes]
     [row] = json.loads(bench(op, *words, "--json").stdout)["rows"]
     assert row["case"].startswith(" ".join([op, *words]))
-    assert list(row["seconds"]) == ["fastrec", *BENCHMARKS[op].rivals]
+    assert list(row["seconds"]) == ["fastrec", *BENCHMARKS[op].rivals, *BENCHMARKS[op].cpu_rivals]
 
 
 def test_sizes_left_out_are_the_headlines():

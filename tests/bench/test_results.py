@@ -8,6 +8,7 @@ from bench.results.__main__ import RESULTS
 from bench.results.chart import draw_chart
 
 RUNS = pages.read_runs(RESULTS)
+CHARTED = "intel-r-xeon-r-processor-2-00ghz-family-6-model-85-avx512"
 
 
 def test_the_pages_are_drawn_from_the_json():
@@ -23,7 +24,7 @@ def test_the_chart_is_drawn_from_the_json():
 
     committed = labels((RESULTS / "speedups.svg").read_text("utf-8"))
     assert len(committed) > 20
-    assert committed == labels(draw_chart(RUNS["amd-epyc-avx512"])), "run `make results`"
+    assert committed == labels(draw_chart(RUNS[CHARTED])), "run `make results`"
 
 
 def speedup(rows, **wanted):
@@ -36,7 +37,7 @@ def speedup(rows, **wanted):
 def test_the_readme_quotes_the_json(pytestconfig):
     readme = (pytestconfig.rootpath / "README.md").read_text("utf-8")
     steps, epochs = RUNS["training_steps"]["rows"], RUNS["xlearn_epochs"]["rows"]
-    trainer = "fastrec, batches of 4,096"
+    trainer = "fastrec, train_step"
 
     def accelerated(*models):
         return [speedup(RUNS["accelerate"]["models"], model=model) for model in models]

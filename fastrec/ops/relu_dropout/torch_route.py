@@ -12,11 +12,21 @@ MIN_CPU_VALUES_WITH_DROPOUT = 2048
 MIN_GPU_VALUES = 2**22
 
 
-def is_small(x: Tensor, p: float, units: int | None = None) -> bool:
-    """Whether torch is faster on `x`, or on a result with the rows of `x` and this many units."""
+def is_small(x: Tensor, p: float) -> bool:
+    return _is_small(x, x.numel(), p)
+
+
+def suits_layer(x: Tensor, units: int, p: float) -> bool:
+    """Whether `hidden_layer` is faster than torch's GEMM followed by our kernel."""
+    # torch's GEMM adds the bias, which leaves our kernel nothing to fuse unless there is dropout.
+    if x.is_cpu and not p and not is_compiling():
+        return True
+    return _is_small(x, x.shape[0] * units, p)
+
+
+def _is_small(x: Tensor, values: int, p: float) -> bool:
     if is_compiling():  # A compiled graph serves every batch size.
         return False
-    values = x.numel() if units is None else x.shape[0] * units
     if x.is_cpu:
         return values < (MIN_CPU_VALUES_WITH_DROPOUT if p else MIN_CPU_VALUES)
     return gpu.host_sets_the_pace(x, values, MIN_GPU_VALUES)
@@ -35,3 +45,14 @@ def relu_dropout(x: Tensor, bias: Tensor | None, other: Tensor | None, p: float)
     total = add(x, bias, other)
     active = x.relu() if total is x else total.relu_()  # The caller's tensor must stay intact.
     return torch.dropout(active, p, True) if p else active
+
+
+def hidden_layer(
+    x: Tensor, weight: Tensor, bias: Tensor | None, other: Tensor | None, p: float
+) -> Tensor:
+    """Computes `relu_dropout` of x @ weightᵀ."""
+    product = torch.nn.functional.linear(x, weight, bias)
+    # Selective checkpointing may keep the product for the backward pass, so then it stays intact.
+    if product.requires_grad or other is not None or p:
+        return relu_dropout(product, None, other, p)
+    return product.relu_()
