@@ -89,7 +89,7 @@ def hidden_layer(
         return fused_linear(x, weight, bias, other, relu=True, p=p)
     same_dtype = bias is None or bias.dtype == weight.dtype
     if p is not None and same_dtype and torch_route.suits_layer(x, weight.shape[0], p):
-        return torch_route.hidden_layer(x, weight, bias, other, p)
+        return torch_route.relu_dropout(nn.functional.linear(x, weight, bias), None, other, p)
     return activation.forward(nn.functional.linear(x, weight), bias, other)
 
 

@@ -17,7 +17,7 @@ def is_small(x: Tensor, p: float) -> bool:
 
 
 def suits_layer(x: Tensor, units: int, p: float) -> bool:
-    """Whether `hidden_layer` is faster than torch's GEMM followed by our kernel."""
+    """Whether this route is the faster one after torch's GEMM of `x` with this many units."""
     # torch's GEMM adds the bias, which leaves our kernel nothing to fuse unless there is dropout.
     if x.is_cpu and not p and not is_compiling():
         return True
@@ -45,14 +45,3 @@ def relu_dropout(x: Tensor, bias: Tensor | None, other: Tensor | None, p: float)
     total = add(x, bias, other)
     active = x.relu() if total is x else total.relu_()  # The caller's tensor must stay intact.
     return torch.dropout(active, p, True) if p else active
-
-
-def hidden_layer(
-    x: Tensor, weight: Tensor, bias: Tensor | None, other: Tensor | None, p: float
-) -> Tensor:
-    """Computes `relu_dropout` of x @ weightᵀ."""
-    product = torch.nn.functional.linear(x, weight, bias)
-    # Selective checkpointing may keep the product for the backward pass, so then it stays intact.
-    if product.requires_grad or other is not None or p:
-        return relu_dropout(product, None, other, p)
-    return product.relu_()
