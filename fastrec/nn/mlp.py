@@ -78,9 +78,10 @@ def _normalize_relu_dropout(x: Tensor, norm: nn.BatchNorm1d, p: float) -> Tensor
 def hidden_layer(
     activation: Activation, x: Tensor, weight: Tensor, bias: Tensor | None, other: Tensor | None
 ) -> Tensor:
-    """Computes `activation(x @ weight.T, bias, other)`, if it can in the GEMM's epilogue."""
+    """Computes `activation(x @ weight.T, bias, other)`, fusing the two where that is faster."""
     if not can_fuse(activation, Activation):
-        return activation(linear(x, weight), *((bias,) if other is None else (bias, other)))
+        product = linear(x, weight)
+        return activation(product, bias) if other is None else activation(product, bias, other)
     # The rate is None unless ReLU and dropout follow the sum directly.
     p = activation.fused_rate() if activation.norm is None else None
     if kernel_can_gain(x, weight):

@@ -77,7 +77,7 @@ class Adagrad(SparseOptimizer, torch.optim.Adagrad, QuickToStart):
 
     def __init__(self, params: ParamsT, *args: Any, **options: Any) -> None:
         super().__init__(params, *args, **options)
-        # torch's constructor makes the state at once. A table's is moved to huge pages.
+        # torch's constructor has made the state. On huge pages, its rows cause fewer TLB misses.
         for state in self.state.values():
             total = state["sum"]
             if total.is_cpu and type(total) is Tensor and total.is_contiguous():

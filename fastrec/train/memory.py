@@ -78,6 +78,9 @@ def peak_memory(model: nn.Module, device: torch.device, optimizer_states: int = 
     return processes * (_memory_in_use() + LIBRARY_BYTES + on_device + on_host)
 
 
+_INITIALISERS = ("normal_", "uniform_", "kaiming_uniform_", "normalize")
+
+
 class _Uninitialised(TorchFunctionMode):
     """Skips the functions that give weights their first values.
 
@@ -88,12 +91,7 @@ class _Uninitialised(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if getattr(func, "__name__", "") in (
-            "normal_",
-            "uniform_",
-            "kaiming_uniform_",
-            "normalize",
-        ):
+        if getattr(func, "__name__", "") in _INITIALISERS:
             return args[0] if args else kwargs["tensor"]
         return func(*args, **kwargs)
 
